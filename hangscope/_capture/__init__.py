@@ -1,0 +1,1 @@
+"""Sources of a Snapshot: live processes, GPU cores and cuda-gdb logs."""

@@ -1,0 +1,1 @@
+"""GPU machine code: its meaning, control flow and waits. Knows no Snapshot."""

@@ -1,0 +1,1 @@
+"""The captured state of a process and its GPUs, and its file format."""

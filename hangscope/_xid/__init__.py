@@ -1,0 +1,1 @@
+"""Kernel-log lines, the Xid catalogue and triage."""
