@@ -1,0 +1,24 @@
+"""The Jinja environment for terminal text."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from hangscope._text import printable
+
+
+@cache
+def _environment() -> Environment:
+    return Environment(
+        loader=PackageLoader("hangscope.templates", ""),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        finalize=printable,
+    )
+
+
+def render_text(template: str, /, **context: object) -> str:
+    """Every interpolated value comes out as one inert line."""
+    return _environment().get_template(template).render(context)

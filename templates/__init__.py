@@ -1,0 +1,1 @@
+"""Jinja templates: the wording of the reports."""
