@@ -1,0 +1,100 @@
+"""Compiles, simulates and writes a case, once for each state of the stager's sources."""
+
+import dataclasses
+import fcntl
+import hashlib
+import json
+import os
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import toolchain
+
+from stage.answers import read_answer
+from stage.case import KERNELS
+from stage.cases import CASES
+from stage.core_writer import CoreWriter
+from stage.gpus import GPUS
+from stage.simulator.machine import Machine
+from stage.simulator.module import Module
+
+BUILT = toolchain.TOOLCHAIN / "built"
+# The other architectures have no line information, like vendor kernels.
+WITH_LINE_INFORMATION = (80, 90)
+
+
+def digest(paths):
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:16]
+
+
+@cache
+def cache_folder():
+    sources = [path for pattern in ("*.py", "*.cu", "*.cuh") for path in Path(__file__).parent.rglob(pattern)]
+    return BUILT / f"stage-{digest(sources)}"
+
+
+def cached(path, produce):
+    """Writes what `produce` returns, unless this or another process has already done so."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(f"{path}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                partial = Path(f"{path}.partial")
+                partial.write_bytes(produce())
+                partial.rename(path)
+    return path
+
+
+def cubin(name, sm, opt="-O3"):
+    """The compiled module of a case."""
+    flags = ["-G"] if opt == "-G" else ["-lineinfo"] if sm in WITH_LINE_INFORMATION else []
+    # The compiler's cache sees the flags and the one source file, so the headers go in as a flag.
+    return toolchain.cubin(CASES[name].source_path, sm, *flags, f"-DHEADERS=0x{digest(KERNELS.glob('*.cuh'))}")
+
+
+@cache
+def load(path):
+    command = [toolchain.COMPILER_BIN / "cuobjdump", "-sass", "-res-usage", path]
+    environment = os.environ | {"NVDISASM_PATH": str(toolchain.COMPILER_BIN)}
+    listing = cached(Path(f"{path}.sass"), lambda: subprocess.check_output(command, env=environment))
+    return Module(path.read_bytes(), listing.read_text())
+
+
+def simulate(name, sm, opt="-O3"):
+    """Returns the machine as it stands when the core is written."""
+    case = CASES[name]
+    gpu = dataclasses.replace(GPUS[sm], sms=case.sms or GPUS[sm].sms)
+    machine = Machine(gpu, load(cubin(name, sm, opt)), case.launches, case.allocations())
+    case.schedule(machine)
+    assert machine.ctas, f"{name} on sm_{sm} {opt} ran to its end"
+    return machine
+
+
+def file_name(name, sm, opt):
+    return f"{name}.sm_{sm}{'.debug' * (opt == '-G')}.nvcudmp"
+
+
+def core(name, sm, opt="-O3"):
+    """The path of a staged core, built if need be. It is shared, so copy it before changing it."""
+    if opt not in ("-O3", "-G"):
+        raise ValueError(f"opt is {opt!r}, and must be '-O3' or '-G'")
+    path = cache_folder() / file_name(name, sm, opt)
+
+    def produce():
+        machine = simulate(name, sm, opt)
+        data = CoreWriter(machine, CASES[name].has_memory).write()
+        path.with_suffix(".json").write_text(json.dumps(read_answer(CASES[name], machine, opt)))
+        return data
+
+    return cached(path, produce)
+
+
+def answer(name, sm, opt="-O3"):
+    return json.loads(core(name, sm, opt).with_suffix(".json").read_text())
+
+
+def variants():
+    """Every (case name, sm, "-O3" or "-G"), except those of cases that are built only on request."""
+    return [(name, *build) for name, case in CASES.items() if not case.on_request for build in case.builds]

@@ -1,0 +1,200 @@
+"""Arrival counters that are wiped, stale or short."""
+
+from functools import partial
+
+from stage.case import BATCH, SLOW, SYNC, Case, Launch, Wide, builds, pack, words
+from stage.schedules import late, late_start, leaders_first
+
+case = partial(Case, source="counters.cu")
+ON_SYNC = pack(*BATCH, SYNC)
+LAYER_NORM = Launch("layer_norm_wide", (3, 2), 64, ON_SYNC)
+RUNNING_TOTAL = Launch("running_total", 4, 64, pack(*BATCH, SYNC, Wide(2**32 + 12)))
+SOFTMAX = Launch("softmax_padded", (3, 4), 64, ON_SYNC)
+SOFTMAX_WIPE = late_start(lambda x, y, z: x == 2, wiped=[SYNC + 128 + 4, SYNC + 3 * 128 + 4])
+TOP_K_INIT = Launch("top_k_init", (3, 3), 64, pack(*BATCH, SYNC, 16))
+EVERY_THREAD = Launch("every_thread_arrives", 4, 64, ON_SYNC)
+ROWS_DONE = Launch("rows_done", (3, 1, 2), 64, pack(*BATCH, SYNC, 4))
+WAIT_THEN_COUNT = Launch("wait_then_count", (2, 1, 4), 64, ON_SYNC)
+
+CASES = [
+    case(
+        "wide-counter-wiped",
+        "The last CTA zeroes 64-bit counters that acquire loads poll",
+        "lost-increment",
+        launches=LAYER_NORM,
+        builds=builds("75 90 120", debug="90"),
+        expected=3,
+        schedule=late(lambda x, y, z: (x, y) == (2, 1)),
+    ),
+    case(
+        "wide-counter-stale",
+        "A 64-bit total above 2^32 is a launch ahead of its goal",
+        "overshoot",
+        launches=RUNNING_TOTAL,
+        builds=builds("80 100 120", debug="120"),
+        expected=2**32 + 12,
+        memory={SYNC: pack(2**32 + 12)},
+    ),
+    case(
+        "wide-counter-busy",
+        "A 64-bit total above 2^32 lacks one CTA, which is still working",
+        None,
+        launches=RUNNING_TOTAL,
+        builds=builds("80 120", debug="120"),
+        memory={SYNC: pack(2**32 + 8)},
+        lengths={2: SLOW},
+        twin_of="wide-counter-stale",
+    ),
+    case(
+        "padded-counters-wiped",
+        "Two counters, each in its own cache line, are cleared from outside; back-off",
+        "lost-increment",
+        launches=SOFTMAX,
+        builds=builds("75 86 100", debug="75"),
+        expected=3,
+        schedule=SOFTMAX_WIPE,
+    ),
+    case(
+        "padded-counters-no-memory",
+        "The wiped padded counters in a dump with registers only",
+        "lost-increment",
+        launches=SOFTMAX,
+        builds=builds("86 100"),
+        schedule=SOFTMAX_WIPE,
+        has_memory=False,
+    ),
+    case(
+        "init-races-arrival",
+        "A group's first CTA zeroes the counter late; the wait is two calls deep",
+        "lost-increment",
+        launches=TOP_K_INIT,
+        builds=builds("80 90 120", debug="75 90 120"),
+        expected=3,
+        schedule=late(lambda x, y, z: x == 0 and y > 0),
+        report="vllm-project/vllm#41444",
+    ),
+    case(
+        "called-wait-busy",
+        "CTAs wait two calls deep for a peer that is still working",
+        None,
+        launches=TOP_K_INIT,
+        builds=builds("80 120", debug="90"),
+        lengths={4: SLOW},
+        twin_of="init-races-arrival",
+    ),
+    case(
+        "leader-tidies-early",
+        "A group's first CTA resets the counter and leaves while its peers poll",
+        "lost-increment",
+        launches=Launch("top_k_tidy", (3, 3), 64, ON_SYNC),
+        builds=builds("86 90 100", debug="120"),
+        expected=3,
+        schedule=leaders_first(lambda x, y, z: y != 1),
+        report="flashinfer-ai/flashinfer#3610",
+    ),
+    case(
+        "warp-aggregated-wiped",
+        "Every thread adds 1, a warp at a time; only the last CTA's 64 survive",
+        "lost-increment",
+        launches=EVERY_THREAD,
+        builds=builds("75 80 120", debug="90"),
+        expected=256,
+        schedule=late_start(lambda x, y, z: x == 3, wiped=[SYNC]),
+    ),
+    case(
+        "warp-aggregated-busy",
+        "Every thread adds 1, and one CTA is still working",
+        None,
+        launches=EVERY_THREAD,
+        builds=builds("75 120"),
+        lengths={1: SLOW},
+        twin_of="warp-aggregated-wiped",
+    ),
+    case(
+        "by-four-wiped",
+        "Three CTAs each added 4, and the counter holds 4",
+        "lost-increment",
+        launches=ROWS_DONE,
+        builds=builds("80 90", debug="75"),
+        expected=12,
+        schedule=late_start(lambda x, y, z: x == 2, wiped=[SYNC + 4]),
+    ),
+    case(
+        "by-four-stale",
+        "CTAs add 4 to a counter that began at its goal",
+        "overshoot",
+        launches=ROWS_DONE,
+        builds=builds("75 100"),
+        expected=12,
+        memory={SYNC: words(12)},
+    ),
+    case(
+        "by-four-short",
+        "Two CTAs of three added 4, and the third had an empty tile",
+        "missing-arrival",
+        launches=ROWS_DONE,
+        builds=builds("86 120", debug="90"),
+        expected=12,
+        lengths={4: 0},
+    ),
+    case(
+        "wrap-safe-short",
+        "(int)(ticks - goal) < 0 from a start of 1,000, with two empty tiles",
+        "missing-arrival",
+        launches=Launch("wrapping_epoch", 8, 64, pack(*BATCH, SYNC, 1000)),
+        builds=builds("75 90", debug="120"),
+        expected=1008,
+        memory={SYNC: words(1000)},
+        lengths={2: 0, 5: 0},
+    ),
+    case(
+        "wrap-safe-wrapped",
+        "The counter wrapped past zero, so it holds less than the arrivals and lost none",
+        "missing-arrival",
+        launches=Launch("wrapping_epoch", 8, 64, pack(*BATCH, SYNC, -2)),
+        builds=builds("80 120"),
+        expected=6,
+        memory={SYNC: words(-2)},
+        lengths={2: 0, 5: 0},
+    ),
+    case(
+        "count-down-short",
+        "A counter that counts down to 0 stops at 2",
+        "missing-arrival",
+        launches=Launch("count_down", 6, 64, ON_SYNC),
+        builds=builds("86 100", debug="75"),
+        expected=0,
+        signed=True,
+        memory={SYNC: words(6)},
+        lengths={0: 0, 3: 0},
+    ),
+    case(
+        "negative-counter-short",
+        "A signed counter that rises from -6 to 0 stops at -1",
+        "missing-arrival",
+        launches=Launch("repay_debt", 6, 64, ON_SYNC),
+        builds=builds("75 90"),
+        expected=0,
+        signed=True,
+        memory={SYNC: words(-6)},
+        lengths={4: 0},
+    ),
+    case(
+        "wait-first-wiped",
+        "Slices wait and then count themselves; the counts of two that left are wiped",
+        "lost-increment",
+        launches=WAIT_THEN_COUNT,
+        builds=builds("80 90 120", debug="90"),
+        expected=lambda poll: poll.cta[2],
+        schedule=late_start(lambda x, y, z: z >= 2, wiped=[SYNC + 4]),
+    ),
+    case(
+        "wait-first-busy",
+        "Slices wait and then count themselves; the second is still working",
+        None,
+        launches=WAIT_THEN_COUNT,
+        builds=builds("80 90 120", debug="90"),
+        lengths={3: SLOW},
+        twin_of="wait-first-wiped",
+    ),
+]
