@@ -1,0 +1,82 @@
+"""Triages a log while it is being written."""
+
+import time
+from collections.abc import Iterable, Iterator
+from queue import Empty, Queue
+from threading import Thread
+
+from hangscope._xid.events import Event, EventReader
+from hangscope._xid.history import History
+from hangscope._xid.messages import Message, Scanner
+from hangscope._xid.triage import Incident, triage
+
+QUIET_SECONDS = 2.0
+# A storm never goes quiet, and must be reported all the same.
+LONGEST_HOLD_SECONDS = 10.0
+_MOST_HELD = 10_000
+
+
+class _Held:
+    """Events that wait for the rest of their burst."""
+
+    def __init__(self) -> None:
+        self._scanner, self._reader, self._history = Scanner(), EventReader(), History()
+        self._events: list[Event] = []
+        self._first_at: float | None = None
+        self._last_at = 0.0
+
+    def feed(self, line: str) -> None:
+        before = len(self._events)
+        self._read(self._scanner.feed(line))
+        if len(self._events) > before or self._scanner.holds_message:
+            self._last_at = time.monotonic()
+            self._first_at = self._first_at or self._last_at
+
+    def seconds_left(self) -> float | None:
+        if self._first_at is None:
+            return None
+        if len(self._events) >= _MOST_HELD:
+            return 0
+        due = min(self._last_at + QUIET_SECONDS, self._first_at + LONGEST_HOLD_SECONDS)
+        return max(0, due - time.monotonic())
+
+    def release(self) -> list[Incident]:
+        self._read(self._scanner.flush())
+        events, self._events, self._first_at = self._events, [], None
+        return triage(events, self._history)
+
+    def _read(self, messages: list[Message]) -> None:
+        self._events += self._reader.read_all(messages)
+
+
+def follow(lines: Iterable[str]) -> Iterator[Incident]:
+    """Ends with the lines or at an interrupt, and first gives out what it still holds."""
+    queue: Queue[str | Exception | None] = Queue(maxsize=1000)
+    Thread(target=_pump, args=(lines, queue), daemon=True).start()
+    held = _Held()
+    item = None
+    try:
+        while True:
+            if held.seconds_left() == 0:
+                yield from held.release()
+            try:
+                item = queue.get(timeout=held.seconds_left())
+            except Empty:
+                continue
+            if not isinstance(item, str):
+                break
+            held.feed(item)
+    except KeyboardInterrupt:
+        pass
+    yield from held.release()
+    if isinstance(item, Exception):
+        raise item
+
+
+def _pump(lines: Iterable[str], queue: "Queue[str | Exception | None]") -> None:
+    try:
+        for line in lines:
+            queue.put(line)
+        queue.put(None)
+    except Exception as error:
+        queue.put(error)

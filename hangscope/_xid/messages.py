@@ -1,0 +1,142 @@
+"""Finds the driver's and the segfault messages among a log's lines, and mends wrapped ones."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from hangscope._xid.envelopes import Unwrapper, flatten
+from hangscope._xid.stamps import has_stamp
+
+# The kernel cuts a message at about this length.
+LONGEST_MESSAGE = 1024
+_LONGEST_PREFIX = 200
+_MOST_WRAPPED_LINES = 8
+_TERMINAL_WIDTHS = (80, 100, 120, 132)
+
+_START = re.compile(
+    r"NVRM:(?:\s{0,9}Xid\b)?|\bS?Xid\s?\((?=PCI|[0-9a-f]{4}:)|\bsegfault at |\bCode: (?=<?[0-9a-f]{2}>? |Unable|Bad)",
+    re.IGNORECASE,
+)
+_OWNER = re.compile(r"(?:(?:(?<=\] )|(?<=: )|(?<=;)|^)[^\[\];]{1,15}|[^\s\[\];]{1,15})\[\d{1,9}\]: $|nvidia-\w+: $")
+_JOINED_STAMP = re.compile(r"(?:[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d \S+ kernel: )?(?:\[[^\[\]]{5,40}\] ?)?$")
+_QUOTING = re.compile(r"(?:> ?)+|(?:#|//) ")
+_CUT_HEADER = re.compile(r"NVRM:\s*(?:Xi?)?$|(?:NVRM:\s*)?S?Xid[^,]*(?:, ?(?:p|pi|pid|pid=[^,]*))?$", re.IGNORECASE)
+# These two match text with no spaces, since a cut may have added or eaten one.
+_WHOLE_PAGE_FAULT = re.compile(r"intr\w{8}$|ACCESS_TYPE_\w*(?:READ|WRITE|ATOMIC|PREFETCH)", re.IGNORECASE)
+_CUT_BODY = re.compile(
+    r",$|\):31,|caused(?:by(?:previous(?:Xid)?)?)?$|actionchanged(?!.*to0x\w+\(.*\))|segfault(?!.*error\w)"
+    r"|GPUhas(?:fallen(?:off(?:the)?)?)?$",
+    re.IGNORECASE,
+)
+_DRIVER_WORDS = re.compile(r"[\d=@_)]|MMU|fault|engine|type|intr|channel|GPU|bus|Xid|previous", re.IGNORECASE)
+_CODE_BYTES = re.compile(r"[0-9a-f<> ]+$")
+# Markdown, a prompt, JSON, or a field of a kmsg or journal record.
+_OTHER_TEXT = re.compile(r"""```|~~~|\.\.\.|---|\$ |[{}"]|[A-Z_]{4,}=""")
+
+
+@dataclass
+class Message:
+    line: int
+    prefix: str
+    text: str
+
+
+class Scanner:
+    """Takes lines one at a time. A message comes out when the next line shows that it is whole."""
+
+    def __init__(self) -> None:
+        self.lines = 0
+        self._unwrapper = Unwrapper()
+        self._open: Message | None = None
+        self._last_line = ""
+        self._indent = self._wrapped = 0
+        self._mid_line = False
+
+    @property
+    def holds_message(self) -> bool:
+        return self._open is not None
+
+    def scan(self, lines: Iterable[str]) -> Iterator[Message]:
+        for line in lines:
+            yield from self.feed(line)
+        yield from self.flush()
+
+    def feed(self, piece: str) -> list[Message]:
+        """A piece with no line end is continued by the next one."""
+        self.lines += not self._mid_line
+        self._mid_line = not piece.endswith("\n")
+        line = self._unwrapper.unwrap(piece.rstrip("\r\n").replace("\0", ""))
+        lower = line.lower()
+        # Most lines are of no interest, and substrings rule them out far faster than the pattern.
+        marked = "nvrm" in lower or "xid" in lower or "segfault" in lower or "code: " in lower
+        if not marked and self._open is None:
+            return []
+        if quoting := _QUOTING.match(line):
+            line = line[quoting.end() :]
+        line = line.replace("\xa0", " ").replace("**", "")
+        starts = list(_START.finditer(line)) if marked else []
+        if self._open and (not starts or self._open.text == "NVRM:") and self._mend(self._open, line):
+            return []
+        finished = self.flush()
+        if starts:
+            *whole, self._open = self._split(line, starts)
+            finished += whole
+            self._last_line, self._indent, self._wrapped = line, _indent(line), 0
+        return finished
+
+    def flush(self) -> list[Message]:
+        finished = [self._open] if self._open else []
+        self._open = None
+        return finished
+
+    def _split(self, line: str, starts: list[re.Match[str]]) -> list[Message]:
+        """A paste may have joined several messages into one line."""
+        messages: list[Message] = []
+        previous = 0
+        for start in starts:
+            begin = start.start()
+            before = line[max(previous, begin - _LONGEST_PREFIX) : begin]
+            if start[0][0] in "sS" and (owner := _OWNER.search(before[-40:])):
+                begin -= len(owner[0])
+                before = before[: -len(owner[0])]
+            if messages:
+                stamp = _JOINED_STAMP.search(before[-100:])
+                before = stamp[0] if stamp else ""
+                messages[-1].text = flatten(line[previous : begin - len(before)][:LONGEST_MESSAGE])
+                before = before or messages[-1].prefix
+            messages.append(Message(self.lines, before, ""))
+            previous = begin
+        messages[-1].text = flatten(line[previous : previous + LONGEST_MESSAGE])
+        return messages
+
+    def _mend(self, message: Message, line: str) -> bool:
+        """Adds the line to the message if it is the rest of it."""
+        rest = flatten(line[:LONGEST_MESSAGE])
+        if self._wrapped >= _MOST_WRAPPED_LINES or _OTHER_TEXT.match(rest) or has_stamp(rest[:60]):
+            return False
+        packed = message.text.replace(" ", "")
+        cut_header = _CUT_HEADER.match(message.text) is not None
+        at_margin = len(self._last_line) in _TERMINAL_WIDTHS
+        whole = _WHOLE_PAGE_FAULT.search(packed) is not None
+        cut_body = not whole and _CUT_BODY.search(packed) is not None
+        if not rest:
+            self._wrapped += 1
+            return cut_header or cut_body
+        if not (
+            cut_header
+            or _indent(line) > self._indent
+            or (cut_body and (at_margin or _DRIVER_WORDS.search(rest)))
+            or (at_margin and not packed.endswith(".") and (not whole or line.startswith((".", "_"))))
+            or (packed.startswith("Code:") and _CODE_BYTES.match(rest))
+        ):
+            return False
+        in_address = cut_header and packed.count("(") > packed.count(")")
+        in_number = cut_header and packed[-1].isdigit() and rest[0].isdigit()
+        in_word = line[0] != " " and self._last_line[-1] != " " and (at_margin or in_address or in_number)
+        message.text = f"{message.text}{'' if in_word else ' '}{rest}"[:LONGEST_MESSAGE]
+        self._last_line, self._wrapped = line, self._wrapped + 1
+        return True
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())

@@ -1,0 +1,157 @@
+"""Says whether each Xid in a log bears on one hung process."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Any
+
+from hangscope._xid.catalogue import entry_for, is_warning, look_up
+from hangscope._xid.document import MOST_MESSAGES, describe_event
+from hangscope._xid.events import Event, EventReader
+from hangscope._xid.messages import Scanner
+from hangscope._xid.pci import PciAddress, parse_pci
+from hangscope._xid.selection import select
+from hangscope._xid.stamps import DAY, Stamp
+
+_WIDEST_ZONE = 14 * 3600.0
+# The kernel's log clock is not disciplined, so it parts from the wall clock as uptime grows.
+_DRIFT = 1e-4
+_ROUNDING_SECONDS = 2.0
+_CONTEXT_ONLY = ("application", "clean-up")
+
+
+@dataclass(frozen=True)
+class _Times:
+    captured: float | None
+    booted: float | None
+    started: float | None
+
+
+def relate(
+    log_text: str,
+    *,
+    pid: int | None,
+    pci_addresses: Sequence[str],
+    captured_at: float | None,
+    boot_time: float | None,
+    process_started_at: float | None,
+) -> list[dict[str, Any]]:
+    """One dict for each Xid, and for each GPU lost with no Xid, whose `code` is None."""
+    lines = io.StringIO(log_text, newline=None)
+    messages, _ = select(Scanner().scan(lines), most_faults=MOST_MESSAGES, most_others=0)
+    events = EventReader().read_all(messages)
+    lost_with_xid = {event.device for event in events if event.kind == "xid" and event.code == 79}
+    events = [e for e in events if e.kind == "xid" or (e.kind == "lost-gpu" and e.device not in lost_with_xid)]
+    ours = [address for text in pci_addresses if (address := parse_pci(text))]
+    logged = {address for event in events if (address := parse_pci(event.pci))}
+    on_our_gpu = {address: _is_ours(address, ours, logged) for address in logged}
+    times = _Times(captured_at, boot_time, process_started_at)
+    last_boot = _start_of_last_boot(events)
+    related = []
+    for index, event in enumerate(events):
+        moment = _moment(event.stamp, times, in_last_boot=index >= last_boot)
+        address = parse_pci(event.pci)
+        period = _period(moment, times) if moment or index >= last_boot else "earlier boot"
+        relation, reason = _judge(event, pid, on_our_gpu[address] if address else None, period)
+        before = round(captured_at - moment[0]) if moment and moment[1] < 3600 and captured_at is not None else None
+        described = describe_event(event) | {"relation": relation, "reason": reason, "seconds_before_capture": before}
+        related.append(described)
+    return related
+
+
+def _is_ours(address: PciAddress, ours: list[PciAddress], logged: set[PciAddress]) -> bool | None:
+    matches = [own for own in ours if own.agrees_with(address)]
+    if not matches:
+        return False if ours else None
+    # Cloud machines tell their GPUs apart by the domain alone.
+    if all(own.domain is None and len({o.domain for o in logged if own.agrees_with(o)}) > 1 for own in matches):
+        return None
+    return True
+
+
+def _start_of_last_boot(events: list[Event]) -> int:
+    start, previous = 0, 0.0
+    for index, event in enumerate(events):
+        if event.stamp.uptime is not None:
+            if event.stamp.uptime < previous - _ROUNDING_SECONDS:
+                start = index
+            previous = event.stamp.uptime
+    return start
+
+
+def _moment(stamp: Stamp, times: _Times, *, in_last_boot: bool) -> tuple[float, float] | None:
+    """The Unix time, and by how many seconds it may be off."""
+    wall = stamp.wall if stamp.clock in ("utc", "local") else None
+    if stamp.clock == "yearless" and stamp.wall is not None and times.captured is not None:
+        wall = _in_latest_year(stamp.wall, times.captured)
+    if stamp.clock != "utc" and stamp.uptime is not None and times.booted is not None and in_last_boot:
+        from_uptime = times.booted + stamp.uptime
+        if wall is None or abs(wall - from_uptime) <= _WIDEST_ZONE:
+            return from_uptime, _ROUNDING_SECONDS + _DRIFT * stamp.uptime
+    if wall is None:
+        return None
+    drift = _DRIFT * max(0, wall - times.booted) if times.booted is not None else 0
+    return wall, _ROUNDING_SECONDS + drift + (0 if stamp.clock == "utc" else _WIDEST_ZONE)
+
+
+def _in_latest_year(wall: float, captured: float) -> float | None:
+    """A log saved soon after the capture has no line much later than it."""
+    placeholder = datetime.fromtimestamp(wall, timezone.utc)
+    latest = captured + 30 * DAY
+    year = datetime.fromtimestamp(latest, timezone.utc).year
+    try:
+        moment = placeholder.replace(year=year).timestamp()
+        return moment if moment <= latest else placeholder.replace(year=year - 1).timestamp()
+    except ValueError:
+        return None
+
+
+def _period(moment: tuple[float, float] | None, times: _Times) -> str:
+    if moment is None:
+        return "unknown"
+    earliest, latest = moment[0] - moment[1], moment[0] + moment[1]
+    if times.booted is not None and latest < times.booted:
+        return "earlier boot"
+    if times.started is not None and latest < times.started:
+        return "before start"
+    if times.captured is not None and earliest > times.captured:
+        return "after capture"
+    if times.started is not None and earliest >= times.started and times.captured is not None:
+        return "lifetime"
+    return "unknown"
+
+
+def _judge(event: Event, pid: int | None, our_gpu: bool | None, period: str) -> tuple[str, str]:
+    cause = event.details.get("caused_by")
+    category = (entry_for(event) if cause is None else look_up(cause)).category
+    context_only = category in _CONTEXT_ONLY and event.code != 154
+    our_pid = None if pid is None or event.pid is None else pid == event.pid
+    if period == "earlier boot":
+        return "unrelated", "it is from before the machine last booted"
+    if period == "before start":
+        if context_only or is_warning(event) or our_gpu is False:
+            return "unrelated", "it came before this process started"
+        return "unknown", "it came before this process started, but such a fault can last until the GPU is reset"
+    if period == "after capture":
+        if our_pid:
+            return "unknown", "it names this process but came after the capture, so it may be the hang's end"
+        return "unrelated", "it came after the capture"
+    if our_pid:
+        return "related", "it names this process"
+    if is_warning(event):
+        return "unrelated", "it is a notice that stops no work"
+    if our_gpu is False:
+        if period == "lifetime" and not context_only:
+            return "unknown", "another GPU failed while this process ran, which matters if the kernel waits for a peer"
+        return "unrelated", "it is on another GPU, and would matter only if the kernel waits for work there"
+    if context_only and our_pid is False:
+        return "unrelated", f"it ended a context of another process, pid {event.pid} as the host numbers them"
+    if our_gpu and period == "lifetime" and not context_only:
+        return "related", "it hit this GPU while this process ran"
+    missing = [
+        *(["whether it is on this GPU"] if our_gpu is None else []),
+        *(["whether it came while this process ran"] if period == "unknown" else []),
+        *(["whether it was this process's fault"] if context_only else []),
+    ]
+    return "unknown", f"{'it is on this GPU, but ' if our_gpu else ''}nothing shows {' or '.join(missing)}"

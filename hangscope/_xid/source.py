@@ -1,0 +1,153 @@
+"""Gets a kernel log's lines from a file, a stream or this machine."""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from threading import Timer
+from typing import IO
+
+from hangscope._errors import HangscopeError
+from hangscope._xid.messages import Scanner
+from hangscope._xid.selection import select
+
+LONGEST_LINE = 1 << 16
+_POLL_SECONDS = 0.2
+_SNIFFED_LINES = 8
+# A crash leaves long runs of NULs in a good log. Short runs are binary data or UTF-16.
+_NOT_TEXT = re.compile(r"[^\0]\0{1,15}[^\0]")
+# Each takes --follow. Plain dmesg is for BusyBox's.
+_LOG_COMMANDS = (
+    ("dmesg", "--time-format=iso"),
+    ("dmesg",),
+    ("journalctl", "--dmesg", "--quiet", "--no-pager", "--no-tail", "--output=short-iso-precise"),
+)
+
+
+def open_log(file: Path | int) -> IO[str]:
+    try:
+        return open(file, encoding="utf-8-sig", errors="replace", closefd=isinstance(file, Path))
+    except OSError as error:
+        raise HangscopeError(f"cannot read {file}: {error.strerror}") from error
+
+
+def stream_lines(stream: IO[str], name: str) -> Iterator[str]:
+    """Lines with their ends. A very long one comes in pieces."""
+    for index, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), "")):
+        if index < _SNIFFED_LINES and _NOT_TEXT.search(line):
+            raise HangscopeError(
+                f"{name} is not UTF-8 text: it is compressed, binary or UTF-16",
+                "Convert it first, with zcat, journalctl --file or iconv -f UTF-16.",
+            )
+        yield line
+
+
+def file_lines(path: Path) -> Iterator[str]:
+    if path.is_char_device() and not path.samefile(os.devnull):
+        raise HangscopeError(f"{path} is a device, which never ends", "Save the log to a file, or pipe dmesg in.")
+    with open_log(path) as stream:
+        yield from stream_lines(stream, str(path))
+
+
+def growing_file_lines(path: Path) -> Iterator[str]:
+    """Like `tail -F`, from the first line: waits at the end, and starts again when the file is rotated."""
+    while True:
+        with open_log(path) as stream:
+            partial, rotated = "", False
+            while not rotated:
+                # Asked before reading, so that the old file's last lines are not lost.
+                rotated = _was_rotated(path, stream)
+                for piece in stream_lines(stream, str(path)):
+                    partial += piece
+                    if partial.endswith("\n") or len(partial) >= LONGEST_LINE:
+                        yield partial
+                        partial = ""
+                time.sleep(_POLL_SECONDS)
+            if partial:
+                yield partial + "\n"
+
+
+def _was_rotated(path: Path, stream: IO[str]) -> bool:
+    try:
+        named = path.stat()
+    except FileNotFoundError:
+        return False
+    position = os.lseek(stream.fileno(), 0, os.SEEK_CUR)
+    return not os.path.samestat(named, os.fstat(stream.fileno())) or named.st_size < position
+
+
+@contextmanager
+def machine_lines(*, follow: bool = False, deadline: float | None = None) -> Iterator[Iterator[str]]:
+    """The lines of the first command that shows this machine's kernel log."""
+    reasons: dict[str, str] = {}
+    ends_at = None if deadline is None else time.monotonic() + deadline
+    for command in _LOG_COMMANDS:
+        try:
+            child = subprocess.Popen(
+                [*command, *(["--follow"] if follow else [])],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+            )
+        except OSError as error:
+            reasons[command[0]] = f"{command[0]}: {error.strerror}"
+            continue
+        with child, _killed_by(child, ends_at):
+            assert child.stdout and child.stderr
+            first = child.stdout.readline(LONGEST_LINE)
+            if "Starting gVisor" in first:
+                reasons[command[0]] = f"{command[0]} shows the sandbox's own log"
+            elif first and not first.startswith("-- No entries"):
+                yield chain([first], child.stdout, _check_finished(child, command[0]))
+                return
+            else:
+                child.kill()
+                reasons[command[0]] = child.stderr.readline().strip() or f"{command[0]} shows nothing"
+    raise HangscopeError(
+        f"this machine's kernel log is not visible ({'; '.join(reasons.values())})",
+        "Containers and unprivileged users do not see it. On the host, save `sudo dmesg --time-format=iso` to a file.",
+    )
+
+
+def _check_finished(child: "subprocess.Popen[str]", name: str) -> Iterator[str]:
+    """Part of a log must not pass for all of it."""
+    if child.wait():
+        raise HangscopeError(f"{name} stopped before the end of the kernel log")
+    yield from ()
+
+
+@contextmanager
+def _killed_by(child: "subprocess.Popen[str]", ends_at: float | None) -> Iterator[None]:
+    timer = Timer(0 if ends_at is None else ends_at - time.monotonic(), child.kill)
+    timer.daemon = True
+    if ends_at is not None:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        child.kill()
+
+
+def excerpt(lines: Iterable[str]) -> str:
+    """The driver's and the segfault messages, one a line, in a form that reads back the same."""
+    messages, left_out = select(Scanner().scan(lines), most_faults=2000, most_others=400)
+    kept = [f"{message.prefix}{message.text}\n" for message in messages]
+    if left_out:
+        kept.append(f"... {left_out} more messages from the middle of the log were left out\n")
+    return "".join(kept)
+
+
+def read_log(path: Path) -> str:
+    return excerpt(file_lines(path))
+
+
+def read_machine_log(deadline: float) -> str:
+    with machine_lines(deadline=deadline) as lines:
+        return excerpt(lines)
