@@ -128,6 +128,14 @@ def test_a_healthy_kernel_runs_to_its_end(name):
     assert all(grid.is_finished for grid in machine.grids)
 
 
+@pytest.mark.parametrize("name", [case.name for case in SMALL if case.cause and case.source != "kernels.cu"])
+def test_a_hung_kernel_stays_where_it_is(name):
+    machine = simulate(name, *CASES[name].builds[0])
+    progress = machine.progress
+    machine.run(patience=100)
+    assert machine.progress == progress
+
+
 def cases_with_an_awaited_value():
     return [case.name for case in SMALL if case.cause and (callable(case.expected) or isinstance(case.expected, int))]
 
@@ -136,7 +144,7 @@ def cases_with_an_awaited_value():
 def test_the_expected_value_is_the_first_that_ends_the_wait(name):
     case = CASES[name]
     machine = simulate(name, *case.builds[-1])
-    polls = [pair for pair in standing_polls(machine, rounds=40) if isinstance(expectation(case, pair[0]), int)]
+    polls = [pair for pair in standing_polls(machine) if isinstance(expectation(case, pair[0]), int)]
     if not polls:
         assert all("expected" not in wait for wait in answer(name, *case.builds[-1])["waits"])
         return

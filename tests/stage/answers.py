@@ -3,13 +3,13 @@
 from stage.case import SATISFIED, SYNC, SYNC_SIZE, UNSETTLED, Poll
 
 
-def standing_polls(machine, rounds):
+def standing_polls(machine):
     """Runs on, to prove that nothing moves, and returns (poll, its place in memory) for what is read meanwhile."""
     warps = [warp for cta in machine.ctas for warp in cta.warps]
     for warp in warps:
         warp.reads.clear()
     progress = machine.progress
-    machine.run(patience=rounds)
+    machine.run()
     assert machine.progress == progress, "the kernel is not stuck"
     polls = {}
     for warp in warps:
@@ -33,14 +33,12 @@ def describe_wait(case, poll, size):
     return wait
 
 
-def read_answer(case, machine, opt):
+def read_answer(case, machine):
     faults = {warp.error_pc for cta in machine.ctas for warp in cta.warps if warp.exception}
-    assert bool(faults) == (case.cause == "fault"), [machine.module.code[pc] for pc in faults]
+    assert bool(faults) == (case.cause == "fault"), f"faults at {sorted(map(hex, faults))}"
     if case.cause is None:
         return {"cause": None, "ctas": [], "waits": []}
-    # One round of a -G loop can take hundreds of instructions.
-    polls = standing_polls(machine, rounds=40 if opt == "-G" else 4)
-    polls = [(poll, place) for poll, place in polls if expectation(case, poll) is not SATISFIED]
+    polls = [(poll, place) for poll, place in standing_polls(machine) if expectation(case, poll) is not SATISFIED]
     answer = {
         "cause": case.cause,
         "ctas": sorted(map(list, {cta.index for cta in machine.ctas})),

@@ -55,18 +55,21 @@ def cubin(name, sm, opt="-O3"):
 
 
 @cache
-def load(path):
+def load(path, device):
     command = [toolchain.COMPILER_BIN / "cuobjdump", "-sass", "-res-usage", path]
     environment = os.environ | {"NVDISASM_PATH": str(toolchain.COMPILER_BIN)}
     listing = cached(Path(f"{path}.sass"), lambda: subprocess.check_output(command, env=environment))
-    return Module(path.read_bytes(), listing.read_text())
+    return Module(path.read_bytes(), listing.read_text(), device)
 
 
 def simulate(name, sm, opt="-O3"):
     """Returns the machine as it stands when the core is written."""
     case = CASES[name]
     gpu = dataclasses.replace(GPUS[sm], sms=case.sms or GPUS[sm].sms)
-    machine = Machine(gpu, load(cubin(name, sm, opt)), case.launches, case.allocations())
+    devices = range(1 + max(launch.device for launch in case.launches))
+    modules = [load(cubin(name, sm, opt), device) for device in devices]
+    # One round of a -G loop can take hundreds of instructions.
+    machine = Machine(gpu, modules, case.launches, case.allocations(), patience=30 if opt == "-G" else 5)
     case.schedule(machine)
     assert machine.ctas, f"{name} on sm_{sm} {opt} ran to its end"
     return machine
@@ -85,7 +88,7 @@ def core(name, sm, opt="-O3"):
     def produce():
         machine = simulate(name, sm, opt)
         data = CoreWriter(machine, CASES[name].has_memory).write()
-        path.with_suffix(".json").write_text(json.dumps(read_answer(CASES[name], machine, opt)))
+        path.with_suffix(".json").write_text(json.dumps(read_answer(CASES[name], machine)))
         return data
 
     return cached(path, produce)

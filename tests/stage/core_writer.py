@@ -50,7 +50,7 @@ def lane_state(instruction):
 
 class CoreWriter:
     def __init__(self, machine, has_memory):
-        self.machine, self.gpu, self.module, self.has_memory = machine, machine.gpu, machine.module, has_memory
+        self.machine, self.gpu, self.has_memory = machine, machine.gpu, has_memory
         self.elf = ElfWriter()
         self.row_sizes = NEW_ROWS if self.gpu.driver >= 580 else OLD_ROWS
 
@@ -72,7 +72,7 @@ class CoreWriter:
         gpu, name = self.gpu, self.elf.strings.add
         for address, data in self.machine.memory.allocations.items():
             self.memory("global", f".{address:x}", data, address=address)
-        devices = range(1 + max(grid.launch.device for grid in self.machine.grids))
+        devices = range(len(self.machine.modules))
         names = name(gpu.name), name(gpu.chip), name(f"sm_{gpu.sm}")
         shape = gpu.sms, gpu.warps_per_sm, 32, 255, 8, *divmod(gpu.sm, 10), SIZE, 0, 63, 8, 16
         table = self.table("devtbl", "", [struct.pack("<3Q15I", *names, id_, 1 + id_, 0, *shape) for id_ in devices])
@@ -89,8 +89,8 @@ class CoreWriter:
         row = struct.pack("<4Q2I", CONTEXT + 0x100 * device, SHARED_WINDOW, LOCAL_WINDOW, 0, device, HOST_THREAD)
         contexts, tag = self.table("ctxtbl", f".dev{device}", [row], parent), f".dev{device}.ctx0"
         modules = self.table("modtbl", tag, [struct.pack("<Q", MODULE + 0x100 * device)], (contexts, 0))
-        self.section("relfimg", tag, self.module.image, (modules, 0))
-        self.memory("elfimg", tag, self.module.cubin, (modules, 0))
+        self.section("relfimg", tag, self.machine.modules[device].image, (modules, 0))
+        self.memory("elfimg", tag, self.machine.modules[device].cubin, (modules, 0))
 
     def write_grids(self, device, parent):
         grids = [grid for grid in self.machine.grids if grid.launch.device == device and not grid.is_finished]
@@ -166,20 +166,19 @@ class CoreWriter:
                 pointer = int(files["R"][1, lane])
                 self.memory("local", lane_tag, warp.stacks[lane][pointer - STACK_BOTTOM :], owner, address=pointer)
             if returns := warp.returns.get(lane):
-                frames = [struct.pack("<2QI", self.offset(pc), pc, level) for level, pc in enumerate(returns[::-1])]
+                frames = [
+                    struct.pack("<2QI", warp.module.offset(pc), pc, level) for level, pc in enumerate(returns[::-1])
+                ]
                 self.table("bt", lane_tag, frames, owner)
-
-    def offset(self, pc):
-        return pc - self.module.section_at(pc).address
 
     def lane_row(self, warp, lane):
         pc = next(pc for pc, lanes in [*warp.ready.items(), *warp.blocked.items()] if lanes >> lane & 1)
         state = READY
         if warp.blocked.get(pc, 0) >> lane & 1:
-            instruction = self.module.instruction_at(pc)
+            instruction = warp.module.instruction_at(pc)
             state = lane_state(instruction)
             pc += SIZE * (instruction.opcode == "BAR" and self.gpu.reports_pc_past_barrier)
         thread = (int(axis[lane]) for axis in warp.thread_index)
         exception = (warp.exception or 0) * (warp.active >> lane & 1)
         depth = len(warp.returns.get(lane, ()))
-        return struct.pack("<2Q9I", pc, self.offset(pc), lane, *thread, exception, depth, 0, 0, state)
+        return struct.pack("<2Q9I", pc, warp.module.offset(pc), lane, *thread, exception, depth, 0, 0, state)
