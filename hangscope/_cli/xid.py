@@ -6,6 +6,7 @@ import os
 import signal
 import stat
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,10 +69,12 @@ def _follow(lines: Iterable[str], as_json: bool) -> bool:
     from hangscope._xid.document import SCHEMA, describe_incident
     from hangscope._xid.follow import follow
 
-    # A service manager's stop should print what is held and end dmesg, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A flag and not an exception, so that an incident which is held or half printed still comes out.
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
     found = False
-    for incident in map(describe_incident, follow(lines)):
+    for incident in map(describe_incident, follow(lines, stop.is_set)):
         _word(incident["notes"])
         if as_json:
             print(json.dumps({"schema": SCHEMA, **incident}), flush=True)

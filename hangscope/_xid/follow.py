@@ -1,7 +1,7 @@
 """Triages a log while it is being written."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from queue import Empty, Queue
 from threading import Thread
 
@@ -10,10 +10,11 @@ from hangscope._xid.history import History
 from hangscope._xid.messages import Message, Scanner
 from hangscope._xid.triage import Incident, triage
 
-QUIET_SECONDS = 2.0
+_QUIET_SECONDS = 2.0
 # A storm never goes quiet, and must be reported all the same.
-LONGEST_HOLD_SECONDS = 10.0
+_LONGEST_HOLD_SECONDS = 10.0
 _MOST_HELD = 10_000
+_TICK_SECONDS = 0.2
 
 
 class _Held:
@@ -32,13 +33,11 @@ class _Held:
             self._last_at = time.monotonic()
             self._first_at = self._first_at or self._last_at
 
-    def seconds_left(self) -> float | None:
+    def is_due(self) -> bool:
         if self._first_at is None:
-            return None
-        if len(self._events) >= _MOST_HELD:
-            return 0
-        due = min(self._last_at + QUIET_SECONDS, self._first_at + LONGEST_HOLD_SECONDS)
-        return max(0, due - time.monotonic())
+            return False
+        due_at = min(self._last_at + _QUIET_SECONDS, self._first_at + _LONGEST_HOLD_SECONDS)
+        return len(self._events) >= _MOST_HELD or time.monotonic() >= due_at
 
     def release(self) -> list[Incident]:
         self._read(self._scanner.flush())
@@ -49,27 +48,25 @@ class _Held:
         self._events += self._reader.read_all(messages)
 
 
-def follow(lines: Iterable[str]) -> Iterator[Incident]:
-    """Ends with the lines or at an interrupt, and first gives out what it still holds."""
+def follow(lines: Iterable[str], should_stop: Callable[[], bool]) -> Iterator[Incident]:
+    """Ends with the lines or when told to, and first gives out what it still holds."""
     queue: Queue[str | Exception | None] = Queue(maxsize=1000)
     Thread(target=_pump, args=(lines, queue), daemon=True).start()
     held = _Held()
     item = None
-    try:
-        while True:
-            if held.seconds_left() == 0:
-                yield from held.release()
-            try:
-                item = queue.get(timeout=held.seconds_left())
-            except Empty:
-                continue
-            if not isinstance(item, str):
-                break
-            held.feed(item)
-    except KeyboardInterrupt:
-        pass
+    while not should_stop():
+        if held.is_due():
+            yield from held.release()
+        try:
+            item = queue.get(timeout=_TICK_SECONDS)
+        except Empty:
+            continue
+        if not isinstance(item, str):
+            break
+        held.feed(item)
     yield from held.release()
-    if isinstance(item, Exception):
+    # Ctrl-C also ends dmesg, which is then no error.
+    if isinstance(item, Exception) and not should_stop():
         raise item
 
 

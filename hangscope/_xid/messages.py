@@ -13,9 +13,10 @@ _LONGEST_PREFIX = 200
 _MOST_WRAPPED_LINES = 8
 _TERMINAL_WIDTHS = (80, 100, 120, 132)
 
+# For lower-case text. Each branch begins with a literal, which makes the search several times faster.
 _START = re.compile(
-    r"NVRM:(?:\s{0,9}Xid\b)?|\bS?Xid\s?\((?=PCI|[0-9a-f]{4}:)|\bsegfault at |\bCode: (?=<?[0-9a-f]{2}>? |Unable|Bad)",
-    re.IGNORECASE,
+    r"nvrm:(?:\s{0,9}xid\b)?|segfault at |code: (?=<?[0-9a-f]{2}>? |unable|bad)"
+    r"|sxid\s?\((?=pci|[0-9a-f]{4}:)|xid\s?\((?=pci|[0-9a-f]{4}:)"
 )
 _OWNER = re.compile(r"(?:(?:(?<=\] )|(?<=: )|(?<=;)|^)[^\[\];]{1,15}|[^\s\[\];]{1,15})\[\d{1,9}\]: $|nvidia-\w+: $")
 _JOINED_STAMP = re.compile(r"(?:[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d \S+ kernel: )?(?:\[[^\[\]]{5,40}\] ?)?$")
@@ -24,7 +25,7 @@ _CUT_HEADER = re.compile(r"NVRM:\s*(?:Xi?)?$|(?:NVRM:\s*)?S?Xid[^,]*(?:, ?(?:p|p
 # These two match text with no spaces, since a cut may have added or eaten one.
 _WHOLE_PAGE_FAULT = re.compile(r"intr\w{8}$|ACCESS_TYPE_\w*(?:READ|WRITE|ATOMIC|PREFETCH)", re.IGNORECASE)
 _CUT_BODY = re.compile(
-    r",$|\):31,|caused(?:by(?:previous(?:Xid)?)?)?$|actionchanged(?!.*to0x\w+\(.*\))|segfault(?!.*error\w)"
+    r",$|\):31,|caused(?:by(?:previous(?:Xid)?)?)?$|actionchanged(?!.{0,50}to0x\w{1,8}\([^()]*\))|segfault(?!.{0,90}error\w)"
     r"|GPUhas(?:fallen(?:off(?:the)?)?)?$",
     re.IGNORECASE,
 )
@@ -74,7 +75,8 @@ class Scanner:
         if quoting := _QUOTING.match(line):
             line = line[quoting.end() :]
         line = line.replace("\xa0", " ").replace("**", "")
-        starts = list(_START.finditer(line)) if marked else []
+        # Through ASCII, because lower() can change the length of other text.
+        starts = list(_START.finditer(line.encode("ascii", "replace").decode().lower())) if marked else []
         if self._open and (not starts or self._open.text == "NVRM:") and self._mend(self._open, line):
             return []
         finished = self.flush()
@@ -96,7 +98,7 @@ class Scanner:
         for start in starts:
             begin = start.start()
             before = line[max(previous, begin - _LONGEST_PREFIX) : begin]
-            if start[0][0] in "sS" and (owner := _OWNER.search(before[-40:])):
+            if start[0][0] == "s" and (owner := _OWNER.search(before[-40:])):
                 begin -= len(owner[0])
                 before = before[: -len(owner[0])]
             if messages:

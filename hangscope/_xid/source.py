@@ -18,8 +18,8 @@ from hangscope._xid.selection import select
 LONGEST_LINE = 1 << 16
 _POLL_SECONDS = 0.2
 _SNIFFED_LINES = 8
-# A crash leaves long runs of NULs in a good log. Short runs are binary data or UTF-16.
-_NOT_TEXT = re.compile(r"[^\0]\0{1,15}[^\0]")
+# A crash leaves a run of NULs in a good log. Several, or one beside undecodable bytes, mean binary data or UTF-16.
+_NOT_TEXT = re.compile(r"(?:[^\0]\0{1,15}){3}|\ufffd[^\0]{0,80}\0{1,15}[^\0]")
 # Each takes --follow. Plain dmesg is for BusyBox's.
 _LOG_COMMANDS = (
     ("dmesg", "--time-format=iso"),

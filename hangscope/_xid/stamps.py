@@ -90,7 +90,7 @@ def read_stamp(prefix: str) -> Stamp:
     uptime = _uptime(prefix)
     summed = "[~" in prefix
     # Of several times the last is the kernel's own: a log shipper puts its time in front.
-    times = list(_TIME.finditer(prefix))
+    times = list(_TIME.finditer(prefix))[-3:]
     for time in reversed(times):
         if dated := _dated(prefix[: time.start()][-40:], time):
             text, wall, clock, ambiguous = dated

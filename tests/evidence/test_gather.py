@@ -84,7 +84,7 @@ def test_the_rank_comes_from_the_innermost_launcher(start, variables, expected):
 def test_only_allowed_variables_are_kept_and_their_secrets_are_not(start):
     kept = {"CUDA_VISIBLE_DEVICES": "1", "PYTORCH_CUDA_ALLOC_CONF": "a=b", "VLLM_MAX_TOKENS": "9", "NCCL_IB_PKEY": "1"}
     secret = {"VLLM_API_KEY": "hunter2", "TRITON_TOKEN": "hunter2", "TORCH_STORE": "redis://me:hunter2@db"}
-    pid = start(HOME="/home/me", **kept, **secret)
+    pid = start(HOME="/home/me", TF_VAR_db="hunter2", **kept, **secret)
     assert allowed_environment(pid) == kept | dict.fromkeys(secret, "<withheld>")
     assert read_environment(pid)["HOME"] == "/home/me"
 

@@ -42,7 +42,15 @@ def test_a_file_and_stdin_read_the_same(log):
 
 
 @pytest.mark.parametrize(
-    "saved", [LOG.replace("\n", "\r\n"), LOG.replace("\n", "\r"), "\ufeff" + LOG, LOG.rstrip(), "\0" * 500 + LOG]
+    "saved",
+    [
+        LOG.replace("\n", "\r\n"),
+        LOG.replace("\n", "\r"),
+        "\ufeff" + LOG,
+        LOG.rstrip(),
+        "\0" * 500 + LOG,
+        LOG.replace("Ch ", "Ch \0", 1),
+    ],
 )
 def test_the_way_a_file_was_saved_does_not_matter(log, saved):
     expected = hangscope_json("xid", log)
@@ -50,7 +58,7 @@ def test_the_way_a_file_was_saved_does_not_matter(log, saved):
     assert hangscope_json("xid", log) == expected
 
 
-@pytest.mark.parametrize("content", [gzip.compress(LOG.encode()), LOG.encode("utf-16")])
+@pytest.mark.parametrize("content", [gzip.compress(LOG.encode(), mtime=0), LOG.encode("utf-16")])
 def test_other_encodings_are_not_called_clean(log, content):
     log.write_bytes(content)
     result = hangscope("xid", log)
@@ -163,3 +171,11 @@ def test_follow_ends_its_dmesg(tmp_path):
         child.send_signal(signal.SIGTERM)
         assert child.wait() == 0
     assert not os.path.exists(f"/proc/{int((tmp_path / 'pid').read_text())}")
+
+
+def test_follow_stops_while_stdin_is_still_open():
+    with following(stdin=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        print(at(0, xid(79)), file=child.stdin, flush=True)
+        assert json.loads(child.stdout.readline())["code"] == 79
+        child.send_signal(signal.SIGINT)
+        assert (child.wait(), child.stderr.read()) == (0, "")
