@@ -175,7 +175,7 @@ def ask_cuda_gdb(path, *commands):
     [
         (("early-exit", 80), [f"print *(@global int*){SYNC}", "info cuda blocks"], ["= 19", "(18,0,0)"]),
         (("init-races-arrival", 90, "-G"), ["cuda thread 0", "backtrace"], ["wait_at_least", "meet", "target=3"]),
-        (("init-races-arrival", 75, "-G"), ["cuda thread 0", "backtrace"], ["wait_at_least", "meet", "target=3"]),
+        (("init-races-arrival", 120), ["cuda thread 0", "backtrace"], ["wait_at_least", "meet", "top_k_init"]),
         (("victim-device", 100), ["info cuda kernels"], ["produce_then_signal", "consume_when_ready"]),
         (
             ("pair-out-of-step", 90),
@@ -188,6 +188,16 @@ def ask_cuda_gdb(path, *commands):
 def test_real_cuda_gdb_opens_the_cores(variant, commands, texts):
     output = ask_cuda_gdb(core(*variant), *commands)
     assert [text for text in texts if text not in output] == [], output
+
+
+@pytest.mark.parametrize("sm", [75, 90, 120])
+def test_relocated_calls_disassemble_to_their_targets(sm, tmp_path):
+    module = simulate("init-races-arrival", sm, "-G").modules[0]
+    (tmp_path / "image").write_bytes(module.image)
+    command = [toolchain.COMPILER_BIN / "nvdisasm", "-c", "-g", tmp_path / "image"]
+    listing = subprocess.check_output(command, text=True, timeout=30)
+    assert "counters.cu" in listing
+    assert f"CALL.ABS.NOINC {module.kernel('wait_at_least').address:#x} " in listing
 
 
 def test_mismatch_names_each_kind_of_difference():

@@ -49,9 +49,12 @@ def cached(path, produce):
 
 def cubin(name, sm, opt="-O3"):
     """The compiled module of a case."""
+    case = CASES[name]
     flags = ["-G"] if opt == "-G" else ["-lineinfo"] if sm in WITH_LINE_INFORMATION else []
     # The compiler's cache sees the flags and the one source file, so the headers go in as a flag.
-    return toolchain.cubin(CASES[name].source_path, sm, *flags, f"-DHEADERS=0x{digest(KERNELS.glob('*.cuh'))}")
+    return toolchain.cubin(
+        case.source_path, f"{sm}{case.architecture_suffix}", *flags, f"-DHEADERS=0x{digest(KERNELS.glob('*.cuh'))}"
+    )
 
 
 @cache

@@ -56,6 +56,7 @@ class Launch:
     cluster: int = 1  # CTAs in a cluster, along x
     is_dependent: bool = False  # a programmatic dependent of the launch before it
     cooperative_workspace: int = 0
+    initial_shared: dict = field(default_factory=dict)  # offset: bytes that are there before the kernel starts
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ class Case:
     also_fits: tuple = ()  # causes that the table of causes allows as well
     twin_of: str | None = None  # of a healthy case, the hung case that it resembles
     report: str | None = None  # the public hang report that it imitates
+    architecture_suffix: str = ""  # "a", as in sm_100a
     on_request: bool = False  # too large for `variants()`
 
     def __post_init__(self):
@@ -112,6 +114,6 @@ class Case:
             SYNC: bytearray(SYNC_SIZE),
         }
         for address, data in self.memory.items():
-            base = max(base for base in blocks if base <= address)
-            blocks[base][address - base : address - base + len(data)] = data
+            base = next((base for base in blocks if 0 <= address - base < len(blocks[base])), address)
+            blocks.setdefault(base, bytearray())[address - base : address - base + len(data)] = data
         return blocks

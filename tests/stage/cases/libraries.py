@@ -6,7 +6,7 @@ from stage.case import BATCH, SLOW, SYNC, Case, Launch, builds, pack
 from stage.schedules import late_start
 
 case = partial(Case, source="libraries.cu")
-COOPERATIVE = Launch("cooperative_sync", 5, 64, pack(*BATCH), cooperative_workspace=SYNC)
+COOPERATIVE = Launch("cooperative_sync", 5, (16, 4), pack(*BATCH), cooperative_workspace=SYNC)
 
 CASES = [
     case(

@@ -129,12 +129,11 @@ CASES = [
     ),
     case(
         "trap-blocks-dependent",
-        "Warps sit in a trap handler, and the dependent launch waits at ACQBULK",
+        "Warps trap in a called function, and the dependent launch waits at ACQBULK",
         "fault",
         launches=DEPENDENT_LAUNCH,
         builds=builds("90 100", debug="90"),
         lengths={1: 0},
-        report="flashinfer-ai/flashinfer#4611",
     ),
     case(
         "dependent-awaits-busy-primary",

@@ -7,6 +7,8 @@ from stage.case import IN, OUT, SYNC, Case, Launch, builds, words
 from stage.schedules import briefly, late, leaders_first, slow
 
 EVERY_SM = "75 80 89 90 100 120"
+# A section that a benchmark can grow to any size, as a hole in the file.
+PADDING = 0x7E0000000000
 case = partial(Case, source="kernels.cu", builds=builds(EVERY_SM))
 
 
@@ -156,6 +158,7 @@ CASES = [
         expected=8,
         schedule=late(lambda x, y, z: x == 0),
         builds=builds("90"),
+        memory={PADDING: bytes(4096)},
         on_request=True,
     ),
 ]

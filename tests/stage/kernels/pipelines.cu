@@ -146,12 +146,12 @@ __global__ void __cluster_dims__(2, 1, 1) cluster_epilogue(Batch batch) {
   publish(batch, sum + cluster_rank());
 }
 
-__device__ __noinline__ void guardrail_trap_unallocated_columns() { __trap(); }
+__device__ __noinline__ void reject_empty_tile() { __trap(); }
 
 __global__ void primary(Batch batch) {
   asm volatile("griddepcontrol.launch_dependents;");
   publish(batch, compute(batch));
-  if (tile_length(batch) == 0) guardrail_trap_unallocated_columns();
+  if (tile_length(batch) == 0) reject_empty_tile();
 }
 
 __global__ void dependent(Batch batch) {
