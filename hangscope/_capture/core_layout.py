@@ -1,0 +1,103 @@
+"""The tables of a GPU core file, after cudacoredump.h. Newer drivers add fields only at the end of a row."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from hangscope._elf import Rows
+
+
+class Kind(IntEnum):
+    MANAGED = 0x80000001
+    GLOBAL = 0x80000002
+    LOCAL = 0x80000003
+    SHARED = 0x80000004
+    REGISTERS = 0x80000005
+    RELOCATED_IMAGE = 0x80000007
+    BACKTRACE = 0x80000008
+    DEVICE = 0x80000009
+    CONTEXT = 0x8000000A
+    SM = 0x8000000B
+    GRID = 0x8000000C
+    CTA = 0x8000000D
+    WARP = 0x8000000E
+    LANE = 0x8000000F
+    MODULE = 0x80000010
+    PREDICATES = 0x80000011
+    PARAMETERS = 0x80000012
+    UNIFORM_REGISTERS = 0x80000013
+    UNIFORM_PREDICATES = 0x80000014
+    BANK = 0x80000015
+    METADATA = 0x80000016
+
+
+_U32, _U64, _DIM3 = "<u4", "<u8", "(3,)<u4"
+# Field: (offset, format). A row too short for a field reads it as zero.
+_FIELDS: dict[Kind, dict[str, tuple[int, str]]] = {
+    Kind.DEVICE: {
+        "name": (0, _U64),
+        "chip": (8, _U64),
+        "id": (24, _U32),
+        "bus": (28, _U32),
+        "slot": (32, _U32),
+        "sms": (36, _U32),
+        "warps": (40, _U32),
+        "major": (56, _U32),
+        "minor": (60, _U32),
+    },
+    Kind.MODULE: {"handle": (0, _U64)},
+    Kind.GRID: {
+        "id": (0, _U64),
+        "entry": (24, _U64),
+        "module": (32, _U64),
+        "parameters": (48, _U64),
+        "registers": (68, _U32),
+        "size": (72, _DIM3),
+        "block": (84, _DIM3),
+        "cluster": (104, _DIM3),
+    },
+    Kind.SM: {"id": (0, _U32)},
+    Kind.CTA: {"grid": (0, _U64), "index": (8, _DIM3)},
+    Kind.WARP: {"error_pc": (0, _U64), "error_pc_valid": (24, _U32), "shared": (40, _U32)},
+    Kind.LANE: {"pc": (0, _U64), "thread": (20, _DIM3), "exception": (32, _U32)},
+    Kind.BACKTRACE: {"address": (8, _U64), "level": (16, _U32)},
+    Kind.BANK: {"address": (0, _U64), "size": (8, _U32), "id": (12, _U32)},
+    Kind.METADATA: {"generator": (0, _U64), "driver": (8, "(2,)<u4"), "cuda": (16, "(2,)<u4"), "time": (28, _U32)},
+}
+SHORTEST_ROW = {Kind.DEVICE: 72, Kind.GRID: 104, Kind.CTA: 20, Kind.WARP: 28, Kind.LANE: 36}
+LONGEST_ROW = 1024
+
+# CUDBGException_t, worded as cuda-gdb's lane table words them.
+EXCEPTIONS = {
+    1: "Lane Illegal Address",
+    2: "Lane User Stack Overflow",
+    3: "Device Hardware Stack Overflow",
+    4: "Warp Illegal Instruction",
+    5: "Warp Out-of-range Address",
+    6: "Warp Misaligned Address",
+    7: "Warp Invalid Address Space",
+    8: "Warp Invalid PC",
+    9: "Warp Hardware Stack Overflow",
+    10: "Device Illegal Address",
+    11: "Lane Misaligned Address",
+    12: "Warp Assert",
+    13: "Lane Syscall Error",
+    14: "Warp Illegal Address",
+    15: "Invalid Managed Memory Access",
+    16: "Lane Invalid Atomic Access",
+    17: "Cluster Target Block Not Present",
+    18: "Cluster Out of Range Address",
+    19: "Warp Stack Canary",
+}
+
+
+def parse_rows(kind: Kind, data: bytes, row_size: int) -> Rows:
+    fields = _FIELDS[kind]
+    needed = max(offset + np.dtype(form).itemsize for offset, form in fields.values())
+    raw = np.frombuffer(data, np.uint8, len(data) // row_size * row_size).reshape(-1, row_size)
+    if row_size < needed:
+        raw = np.pad(raw, ((0, 0), (0, needed - row_size)))
+    offsets, formats = zip(*fields.values(), strict=True)
+    layout = {"names": list(fields), "offsets": offsets, "formats": formats, "itemsize": max(row_size, needed)}
+    rows: Rows = raw.reshape(-1).view(np.dtype(layout))  # type: ignore[call-overload]
+    return rows

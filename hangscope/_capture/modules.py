@@ -1,0 +1,26 @@
+"""Fills in what a grid's own module says of it."""
+
+from functools import lru_cache
+
+from hangscope._errors import HangscopeError
+from hangscope._sass.cubin import Cubin
+from hangscope._snapshot.model import Grid, Snapshot
+from hangscope._snapshot.module import Module
+
+
+@lru_cache(maxsize=4)
+def cubin_of(module: Module) -> Cubin | None:
+    try:
+        return Cubin(module.image) if module.image else None
+    except HangscopeError:
+        return None
+
+
+def describe_code(snapshot: Snapshot, grid: Grid) -> None:
+    module = None if grid.module is None else snapshot.modules[grid.module]
+    cubin = cubin_of(module) if module else None
+    section = cubin.section_at(grid.entry) if cubin and grid.entry is not None else None
+    if module and cubin and section:
+        module.target = cubin.target
+        grid.name = section.name
+        grid.registers_per_thread = grid.registers_per_thread or cubin.registers(section)

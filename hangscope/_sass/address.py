@@ -1,0 +1,92 @@
+"""Takes an address apart into the pointer that it comes from and the index added to it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hangscope._sass import expression as x
+from hangscope._sass.expression import Expr, make
+from hangscope._sass.program import Program
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Only the low word is taken apart: it holds the whole index, free of carries."""
+
+    bases: frozenset[Expr]  # the low words of the pointers that it may start from
+    index: dict[Expr, int]
+    offset: int
+
+
+def split_address(program: Program, address: Expr) -> Parts:
+    terms, offset = x.linear_form(make("low", address))
+    high_words = set(_through_loops(program, make("high", address)))
+    bases: set[Expr] = set()
+    for term in [term for term, weight in terms.items() if weight == 1]:
+        found = {node for node in _summands(program, term, set()) if high_word(node) in high_words}
+        bases |= found
+        if term in found:
+            del terms[term]
+    return Parts(frozenset(bases), terms, x.signed(offset))
+
+
+def high_word(low: Expr) -> Expr | None:
+    """The other half, if `low` can be the low word of a pointer."""
+    if low.op == "bank":
+        offset = low.args[0]
+        return (
+            x.atom("bank", low.detail, x.PARAMETER, (x.add(offset, x.constant(4)),))
+            if not (x.value_of(offset) or 0) % 8
+            else None
+        )
+    if low.op == "load" and low.detail.size >= 8 and low.detail.word % 2 == 0:
+        return x.atom("load", low.detail._replace(word=low.detail.word + 1), x.LOAD, low.args)
+    if low.op == "entry" and low.detail[1:].isdigit():
+        return x.atom("entry", f"R{int(low.detail[1:]) + 1}", x.OPAQUE)
+    if low.op == "symbol":
+        return x.atom("symbol", (low.detail[0].replace("@lo", "@hi"), 0), x.OPAQUE)
+    return None
+
+
+def share_a_base(first: Parts, second: Parts) -> bool:
+    """Two loads of one table entry are one pointer. Different pointer parameters are assumed not to alias."""
+    return bool({_identity(base) for base in first.bases} & {_identity(base) for base in second.bases})
+
+
+def may_overlap(first: Parts, second: Parts, size: int) -> bool:
+    if not share_a_base(first, second):
+        return False
+    if first.index == second.index:
+        return abs(first.offset - second.offset) < size
+    # An index only adds, so a fixed field that lies before an array is not in it.
+    return not any(
+        not fixed.index and fixed.offset + size <= array.offset for fixed, array in ((first, second), (second, first))
+    )
+
+
+def _identity(base: Expr) -> object:
+    return (base.args, base.detail.word) if base.op == "load" else base
+
+
+def _summands(program: Program, term: Expr, seen: set[Expr]) -> Iterator[Expr]:
+    """What `term` adds up from, looking through choices and back to where a loop starts."""
+    if term in seen or len(seen) > 200:
+        return
+    seen.add(term)
+    sources = term.args[1:] if term.op == "select" else (program.initial_value(term),) if term.op == "carried" else ()
+    if not sources:
+        yield term
+    for source in sources:
+        for inner, weight in x.linear_form(source)[0].items():
+            if weight == 1:
+                yield from _summands(program, inner, seen)
+
+
+def _through_loops(program: Program, root: Expr) -> Iterator[Expr]:
+    seen, pending = set(), [root]
+    while pending:
+        for node in x.walk(pending.pop(), into=lambda node: node.op != "load"):
+            if node not in seen:
+                seen.add(node)
+                yield node
+                if node.op == "carried":
+                    pending.append(program.initial_value(node))

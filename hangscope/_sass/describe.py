@@ -1,0 +1,134 @@
+"""Expressions as a reader would write them."""
+
+from hangscope._sass import expression as x
+from hangscope._sass.expression import Expr, make
+from hangscope._sass.program import Program
+
+_INFIX = {"and": "&", "or": "|", "xor": "^", "mul": "*", "mul64": "*", "add64": "+", "eq": "=="}
+_INFIX |= (
+    dict.fromkeys(("lt", "lts", "lts64"), "<") | dict.fromkeys(("shr", "sar", "shr64", "sar64"), ">>") | {"shl64": "<<"}
+)
+_OPPOSITE = {"==": "!=", "<": ">="}
+_SPECIALS = {"TID": "threadIdx", "CTAID": "blockIdx", "LANEID": "lane", "CgaCtaId": "clusterRank"}
+_MAX_NODES = 40
+
+
+def launch_size_offsets(program: Program) -> dict[int, tuple[str, int]]:
+    """Where bank 0 holds blockDim and gridDim. In a listing, the stack pointer's place tells the generation."""
+    root = program.flow.root
+    newer = (
+        root.architecture >= 100
+        if root.architecture
+        else any("c[0x0][0x37c]" in found.text for found in program.flow.instructions[:8])
+    )
+    starts = {"blockDim": 0x360, "gridDim": 0x370} if newer else {"blockDim": 0, "gridDim": 0xC}
+    return {start + 4 * axis: (name, axis) for name, start in starts.items() for axis in range(3)}
+
+
+def describe(program: Program, node: Expr, names: dict[Expr, str] | None = None) -> str:
+    return _Writer(program, names or {}).text(node)
+
+
+def describe_address(program: Program, address: Expr) -> str:
+    return describe(program, make("low", address))
+
+
+def unresolved_in(program: Program, root: Expr) -> set[str]:
+    """What keeps an expression from being one over parameters, indices and loads. A loop's counter is an index."""
+    reasons: set[str] = set()
+    seen, pending = set(), [root]
+    while pending:
+        for node in x.walk(pending.pop(), into=lambda node: node.op != "opaque" and node not in seen):
+            if node in seen:
+                continue
+            seen.add(node)
+            if node.op == "carried":
+                loop = program.header_of(node).loop
+                pending += (program.initial_value(node), program.next_value(node, loop)) if loop else ()
+            elif node.op == "opaque":
+                reasons.add(_why_opaque(program, node))
+    return reasons
+
+
+def _why_opaque(program: Program, node: Expr) -> str:
+    site, *tag = node.detail
+    if tag[-1] in ("joined", "deep", "diverged") or isinstance(tag[-1], int):
+        return "too many paths"
+    return f"result of {program.flow.instructions[site].opcode}"
+
+
+class _Writer:
+    def __init__(self, program: Program, names: dict[Expr, str]) -> None:
+        self.program, self.names = program, names
+        self.budget = _MAX_NODES
+
+    def text(self, node: Expr, nested: bool = False) -> str:
+        self.budget -= 1
+        if node in self.names:
+            return self.names[node]
+        if node.op == "constant":
+            value = node.detail if node.detail >> 32 or node.detail == 1 << 31 else x.signed(node.detail)
+            return str(value) if abs(value) < 1024 or value % 1000 == 0 else hex(value)
+        if self.budget < 0:
+            return "..."
+        simple = self._atom(node)
+        if simple:
+            return simple
+        compound = self._compound(node)
+        return f"({compound})" if nested and " " in compound else compound
+
+    def _atom(self, node: Expr) -> str | None:
+        if node.op == "bank":
+            offset = x.value_of(node.args[0])
+            if node.detail == 0 and (
+                size := launch_size_offsets(self.program).get(offset if offset is not None else -1)
+            ):
+                return f"{size[0]}.{'xyz'[size[1]]}"
+            return f"c[{node.detail:#x}][{hex(offset) if offset is not None else self.text(node.args[0])}]"
+        if node.op == "special":
+            name, dot, axis = node.detail.partition(".")
+            return f"{_SPECIALS.get(name, f'SR_{name}')}{dot}{axis.lower()}"
+        if node.op == "load":
+            address = x.add(make("low", node.args[0]), x.constant(4 * node.detail.word))
+            return f"{node.detail.space}[{self.text(address)}]"
+        if node.op in ("opaque", "carried", "clock", "phase"):
+            instruction = self.program.flow.instructions[node.detail if node.op == "phase" else node.detail[0]]
+            held = node.detail[1] if node.op in ("opaque", "carried") and isinstance(node.detail[1], str) else node.op
+            return f"{held}@+{instruction.offset}"
+        if node.op == "entry":
+            return str(node.detail)
+        if node.op == "symbol":
+            return str(node.detail[0])
+        if node.op == "pack" and (node.args[0] in self.names or node.args[1].op != "constant"):
+            return self.text(node.args[0], nested=True)
+        return None
+
+    def _compound(self, node: Expr) -> str:
+        if inner := x.negated(node):
+            if inner.op in x.COMPARISONS:
+                return self._infix(_OPPOSITE[_INFIX[inner.op]], inner)
+            return f"!{self.text(inner, nested=True)}"
+        if node.op == "add" or (node.op == "mul" and node.args[1].op == "constant"):
+            return self._sum(node)
+        if node.op == "select":
+            return "{} ? {} : {}".format(*(self.text(argument, nested=True) for argument in node.args))
+        if node.op in _INFIX:
+            return self._infix(_INFIX[node.op], node)
+        name, args = (node.detail[1], node.args[:1]) if node.op == "collective" else (node.op, node.args)
+        return f"{name}({','.join(self.text(argument, nested=True) for argument in args)})"
+
+    def _infix(self, symbol: str, node: Expr) -> str:
+        left, right = (self.text(argument, nested=True) for argument in node.args)
+        return f"{left}*{right}" if symbol == "*" else f"{left} {symbol} {right}"
+
+    def _sum(self, node: Expr) -> str:
+        terms, offset = x.linear_form(node)
+        parts = []
+        for term, weight in terms.items():
+            factor, text = x.signed(weight), self.text(term, nested=True)
+            first = factor == 1 and term.op in ("bank", "load", "entry")
+            parts.append((not first, factor < 0, text if abs(factor) == 1 else f"{abs(factor)}*{text}"))
+        parts.sort()
+        if offset or not parts:
+            parts.append((True, x.signed(offset) < 0, self.text(x.constant(abs(x.signed(offset))))))
+        return " ".join(f"{'-' if negative else '+'} {text}" for _, negative, text in parts).removeprefix("+ ")

@@ -1,0 +1,60 @@
+"""One SASS instruction, as nvdisasm, cuobjdump or cuda-gdb prints it."""
+
+import re
+from dataclasses import dataclass, field
+
+INSTRUCTION_SIZE = 16
+
+# Operands are found by their shape, because some cuda-gdb versions drop the commas between them.
+_OPERAND = re.compile(
+    r"""`\(.*\)                                   # a label or symbol
+      | \d+@\w+\(.*?\)+                           # a relocation
+      | [-~!|]*(?:[a-z]+(?:\[[^\]]*\])+ | \[[^\]]*\])[|\w.]*
+      | [-+~!|]*\d[\d.]*e[-+]\d+
+      | [-+~!|]*[\w.$|]+""",
+    re.VERBOSE,
+)
+_STATEMENT = re.compile(r"(?:@(!?U?P[T\d])\s+)?([A-Z][A-Z\d_]+)((?:\.\w+)*)(?:\s+(.*))?$")
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    file: str
+    line: int
+
+
+@dataclass(slots=True, eq=False)
+class Instruction:
+    function: str  # the name of its section
+    offset: int
+    text: str
+    guard: str | None
+    opcode: str
+    modifiers: tuple[str, ...]
+    operand_text: str
+    source: tuple[SourceLine, ...] = ()  # innermost first
+    _operands: list[str] | None = field(default=None, repr=False)
+
+    @property
+    def operands(self) -> list[str]:
+        if self._operands is None:
+            self._operands = _OPERAND.findall(self.operand_text.partition("(*")[0].replace(".reuse", ""))
+        return self._operands
+
+    @property
+    def memory_operand(self) -> str | None:
+        """What stands between the brackets of the first address."""
+        for operand in self.operands:
+            if operand.startswith(("[", "desc[")) and operand.endswith("]"):
+                return operand[operand.rindex("[") + 1 : -1]
+        return None
+
+
+def parse_instruction(function: str, offset: int, text: str, source: tuple[SourceLine, ...] = ()) -> Instruction | None:
+    text = " ".join(text.partition(";")[0].split())
+    found = _STATEMENT.match(text)
+    if not found:
+        return None
+    guard, opcode, modifiers, operands = found.groups()
+    guard = None if guard in ("PT", "UPT") else guard
+    return Instruction(function, offset, text, guard, opcode, tuple(modifiers.split(".")[1:]), operands or "", source)

@@ -1,0 +1,93 @@
+"""Everything that is known of one kernel from its code alone."""
+
+from functools import cache, cached_property
+
+from hangscope._sass import expression as x
+from hangscope._sass.access import Access
+from hangscope._sass.address import Parts, split_address
+from hangscope._sass.expression import Expr
+from hangscope._sass.flow import Block, Flow, loops_around
+from hangscope._sass.instruction import Instruction
+from hangscope._sass.operands import Operands
+from hangscope._sass.program import Program
+from hangscope._sass.spin import Poll, SpinLoop, find_spin_loops
+
+
+class Kernel:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.program = Program(flow)
+        self.operands_at = cache(self._operands_at)
+        self.parts = cache(self._parts)
+        self._later = cache(self._blocks_after)
+
+    @cached_property
+    def spin_loops(self) -> list[SpinLoop]:
+        return find_spin_loops(self.program)
+
+    @cached_property
+    def writes(self) -> list[Access]:
+        """All that can change memory, less the polls themselves."""
+        polls = {twin for spin in self.spin_loops for poll in spin.polls for twin in poll.twins}
+        attempts = {(poll.address, poll.operation, poll.value, poll.compare) for poll in polls}
+        return [
+            access
+            for access in self.program.accesses
+            if not access.only_reads
+            and (access.address, access.operation, access.value, access.compare) not in attempts
+        ]
+
+    @cached_property
+    def _spin_of(self) -> dict[object, SpinLoop]:
+        return {spin.loop: spin for spin in self.spin_loops}
+
+    def spin_loop_at(self, site: int) -> SpinLoop | None:
+        return next(filter(None, map(self._spin_of.get, loops_around(self.flow.block_of[site]))), None)
+
+    def instruction(self, site: int) -> Instruction:
+        return self.flow.instructions[site]
+
+    def leads_to(self, first: int, second: int, *, round_loops: bool = False) -> bool:
+        """Whether control can pass from one site to another; by default without going back round a loop."""
+        start, end = self.flow.block_of[first], self.flow.block_of[second]
+        return (start is end and first < second) or end in self._later(start, round_loops)
+
+    def conditions_for(self, access: Access) -> list[Expr]:
+        """The branch conditions that decide whether it runs, nearest first."""
+        conditions, block = [access.guard], self.flow.block_of[access.site]
+        while block.dominator:
+            if block.predecessors == [block.dominator]:
+                conditions += (test for target, test in self.program.edges(block.dominator) if target is block)
+            block = block.dominator
+        return [condition for condition in conditions if condition is not x.TRUE]
+
+    def is_lock(self, poll: Poll) -> bool:
+        """The wait ends in taking the word, which is then given back."""
+        takers = (access for access in self.program.accesses if access.address is poll.address and access.results)
+        if not any(
+            taker.operation in ("CAS", "EXCH", "OR") and not taker.only_reads and self._in_a_loop(taker)
+            for taker in takers
+        ):
+            return False
+        awaited = poll.awaited
+        returned = any(write.address is poll.address and write.value is awaited.target for write in self.writes)
+        return awaited.relation != "!=" and (awaited.target in (x.ZERO, None) or returned or not awaited.whole)
+
+    def _in_a_loop(self, access: Access) -> bool:
+        return access not in self.writes or self.flow.block_of[access.site].loop is not None
+
+    def _operands_at(self, site: int) -> Operands:
+        return self.program.operands_at(site)
+
+    def _parts(self, address: Expr) -> Parts:
+        return split_address(self.program, address)
+
+    def _blocks_after(self, start: Block, round_loops: bool) -> set[Block]:
+        found, pending = set(), [start]
+        while pending:
+            block = pending.pop()
+            for target, _ in self.program.edges(block):
+                if target not in found and (round_loops or target.start > block.start):
+                    found.add(target)
+                    pending.append(target)
+        return found

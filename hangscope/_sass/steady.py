@@ -1,0 +1,122 @@
+"""A loop in its steady state: every turn polls, and finds what the last turn found.
+
+That view sees through the ways a polled value travels to the branch: around the back edge, through a
+vote or a barrier, or by way of shared memory.
+"""
+
+from hangscope._sass import expression as x
+from hangscope._sass.access import Access
+from hangscope._sass.expression import Expr, make
+from hangscope._sass.flow import Loop
+from hangscope._sass.program import Program
+
+
+class SteadyState:
+    def __init__(self, program: Program, loop: Loop, reads: list[Access], stores: list[Access]) -> None:
+        self.program, self.loop = program, loop
+        self.uses_other_threads = False
+        self._settled: dict[Expr, Expr] = {}
+        self._relayed: dict[Expr, Expr] = {}
+        self._open: set[Expr] = set()
+        # Reads of one address see one value, so the first stands for them all.
+        self.first_read: dict[Access, Access] = {}
+        firsts: dict[tuple[Expr | None, int], Access] = {}
+        relays = {store.address: store for store in stores if store.space == "shared" and store.kind == "store"}
+        for read in reads:
+            relay = relays.get(read.address) if read.space == "shared" else None
+            if relay and relay.value and relay.value.flags & (x.LOAD | x.CARRIED):
+                self._relayed.update(
+                    zip(read.results, (make(half, relay.value) for half in ("low", "high")), strict=False)
+                )
+            else:
+                first = self.first_read[read] = firsts.setdefault((read.address, read.size), read)
+                self._settled.update(zip(read.results, first.results, strict=False))
+        self._results = set(self._settled)
+        self._guards = {result: x.negated(read.guard) or read.guard for read in reads for result in read.results}
+        self._in_addresses = {node for read in reads if read.address for node in x.walk(read.address)}
+
+    def is_carried(self, node: Expr) -> bool:
+        return node.op == "carried" and node.detail[0] == self.loop.header.start
+
+    def carried_in(self, root: Expr) -> list[Expr]:
+        return [node for node in x.walk(root, into=lambda node: bool(node.flags & x.CARRIED)) if self.is_carried(node)]
+
+    def polls_in(self, root: Expr) -> set[Expr]:
+        return self._results.intersection(
+            x.walk(root, into=lambda node: bool(node.flags & x.LOAD) and node.op != "load")
+        )
+
+    def settle(self, node: Expr) -> Expr:
+        if node in self._open or not node.flags & (x.LOAD | x.CARRIED):
+            return node
+        if node not in self._settled:
+            self._open.add(node)
+            self._settled[node] = self._rewrite(node) if len(self._open) < 250 else node
+            self._open.remove(node)
+        return self._settled[node]
+
+    def unchanged(self, carried: Expr) -> Expr:
+        """The condition under which a turn leaves a carried value as it is."""
+        done: dict[Expr, Expr] = {carried: x.TRUE}
+
+        def visit(value: Expr) -> Expr:
+            if value not in done:
+                done[value] = x.FALSE
+                if value.op == "select":
+                    done[value] = x.select(self.settle(value.args[0]), visit(value.args[1]), visit(value.args[2]))
+                elif value.op == "add" and carried in value.args:
+                    step = self.settle(value.args[value.args[0] is carried])
+                    done[value] = make("eq", step, x.ZERO) if self.polls_in(step) else x.FALSE
+            return done[value]
+
+        return visit(self.program.next_value(carried, self.loop))
+
+    def _rewrite(self, node: Expr) -> Expr:
+        if node in self._relayed:
+            self.uses_other_threads = True
+            return self.settle(self._relayed[node])
+        if node.op == "load":
+            return node
+        if node.op == "carried":
+            return self._previous_turn(node)
+        if node.op == "select" and (
+            arm := next((a for a in node.args[1:] if self._guards.get(a) is node.args[0]), None)
+        ):
+            return self.settle(arm)
+        args = tuple(map(self.settle, node.args))
+        if node.op == "collective" and self.polls_in(args[0]):
+            self.uses_other_threads = True
+            return x.select(args[0], x.ONES, x.ZERO) if node.detail[1] == "ballot" else args[0]
+        if node.op == "select" and not self.polls_in(args[0]):
+            polled = [arm for arm in args[1:] if self.polls_in(arm)]
+            if len(polled) == 1:
+                return polled[0]
+        if len(args) == 2 and node.op in x.COMPARISONS | x.BITWISE:
+            return self._distributed(node.op, *args)
+        return x.rebuild(node, args)
+
+    def _distributed(self, op: str, left: Expr, right: Expr, depth: int = 0) -> Expr:
+        """A test of a flag that a poll chose becomes a choice between tests."""
+        if left.op == "select" and right.op == "constant" and depth < 6 and self.polls_in(left.args[0]):
+            return x.select(left.args[0], *(self._distributed(op, arm, right, depth + 1) for arm in left.args[1:]))
+        return make(op, left, right)
+
+    def _previous_turn(self, carried: Expr) -> Expr:
+        if not self.is_carried(carried) or carried in self._in_addresses:
+            return carried
+        following = self.program.next_value(carried, self.loop)
+        terms = [term for arm in _arms(following) if arm is not carried for term in x.linear_form(arm)[0]]
+        if carried in terms:  # it counts or sums; it does not hand a result on
+            return carried
+        value = self.settle(following)
+        return value if self.polls_in(value) else carried
+
+
+def _arms(value: Expr) -> list[Expr]:
+    found, pending = {}, [value]
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found[node] = node.op != "select"
+            pending += node.args[1:] if node.op == "select" else ()
+    return [node for node, is_arm in found.items() if is_arm]
