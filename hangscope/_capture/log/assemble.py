@@ -75,6 +75,7 @@ class _Assembly:
                 continue
             grid_id = launch.grid_id if 0 < (launch.grid_id or 0) < 2**64 else 0
             grid = Grid(grid_id or 0, max(launch.device or 0, 0), launch.name or "(unnamed)", launch.size, launch.block)
+            grid.cluster = launch.cluster if launch.cluster and all(launch.cluster) else None
             if problem := launch_problem(grid):
                 raise HangscopeError(f"it is damaged: {problem}")
             linker.link(grid, launch.pc_in_kernel, pcs.get(kernel, set()))

@@ -46,7 +46,9 @@ class Code:
         if name is None:
             self.unplaced[address] = text
         else:
-            self.note_symbol(address, name or self.heading or "", offset)
+            self.note_symbol(address, name, offset)
+            if self.heading and not name:
+                self.names[address - offset] = self.heading
             self.texts.setdefault(address - offset, {})[offset] = text
 
     def add_loose(self, line: str) -> None:
@@ -113,9 +115,12 @@ def _fold_subroutines(functions: list[Function]) -> list[Function]:
     end = 0
     for function in functions:
         assert function.address is not None
-        if folded and function.address <= end:
-            outer = folded[-1]
-            shift = function.address - (outer.address or 0)
+        outer = folded[-1] if folded else function
+        shift = function.address - (outer.address or 0)
+        is_named_after = function.name.startswith(f"${outer.name}$")
+        if 0 < shift < _LARGEST_FUNCTION and (function.address <= end or is_named_after):
+            if is_named_after and re.fullmatch(r"[$\w]+", function.name):
+                outer.labels[function.name] = shift
             _fill(outer, {shift + offset: found.text for offset, found in function.instructions.items()})
         else:
             folded.append(function)

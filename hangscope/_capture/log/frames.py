@@ -22,7 +22,7 @@ def parse_frame(text: str) -> Frame | None:
     start = _START.match(text)
     assert start
     rest, launch = text[start.end() :], _LAUNCH.search(text)
-    name = text[start.end() : launch.start()] if launch else rest.partition(" (")[0]
+    name = (text[start.end() : launch.start()] if launch else rest.partition(" (")[0]).strip()
     if not (start[2] or launch or re.search(r" \(.*\) +at \S+:\d", rest[:1000])):
         return None
     tail = rest.rpartition(")")[2].split()

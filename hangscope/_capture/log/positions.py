@@ -112,7 +112,7 @@ class Positions:
         self.grid.ctas = sorted(self._ctas.values(), key=lambda cta: cta.index[::-1])
         # Each SM in the kernel's mask holds at least one of its CTAs.
         listed = all(cta.groups for cta in self.grid.ctas) and len(self.grid.ctas) >= (sm_count or 0)
-        self.grid.complete = self._is_whole and listed and not self.disagrees
+        self.grid.complete &= self._is_whole and listed and not self.disagrees
 
 
 def _within(index: Dim3, size: Dim3) -> bool:

@@ -21,13 +21,17 @@ _RESUMES = re.compile(r"c|cont|continue|fg|s|step|si|stepi|n|next|ni|nexti|fin|f
 _RUNS = re.compile(r"r|run|start|starti")
 _READ_COMMAND = re.compile(r"(x|p|print|inspect|output|call)(?![\w-])\s*(?:/\s*(\d{0,9})([a-z]*))?\s*(?:-.*?--\s)?(.*)")
 _ADDRESSED = re.compile(r"0x([0-9a-f]{1,16})(?: <(.{0,8192}?)(?:\+(\d{1,9}))?>)?(:|\s*$)")
-_COORDINATE = re.compile(rf"(kernel|grid|cluster|block|thread|device|sm|warp) ?(-?\d{{1,19}}|{INDEX})")
+_COORDINATE = re.compile(rf"(kernel|grid|cluster dim|block|thread|device|sm|warp) ?(-?\d{{1,19}}|{INDEX})")
 _HOST_THREAD = re.compile(r'Thread (\d+) \((?:.{0,60}?(?:LWP|process) (\d{1,9})\)?)?(?: "([^"]{0,64})")?')
 _KERNEL_LOG = re.compile(r"NVRM: |^\[ {0,9}\d{1,9}\.\d{6}\] | kernel: ", re.MULTILINE)
+_XYZ = re.compile(r"x = (\d+), y = (\d+), z = (\d+)")
 _NO_FOCUS = Focus()
 
 
 class Reader:
+    sitting: Sitting
+    _tables: Tables
+
     def __init__(self, file: BinaryIO, allowance: Allowance) -> None:
         self.looks_like_kernel_log = False
         self._allowance = allowance
@@ -46,8 +50,8 @@ class Reader:
             self._warn("The log holds several captures, one after another. Only the last was read.")
 
     def _begin(self, sitting: Sitting) -> None:
-        self.sitting: Sitting = sitting
-        self._tables: Tables = Tables(sitting)
+        self.sitting = sitting
+        self._tables = Tables(sitting)
         self._focus = _NO_FOCUS
         self._focus_before_switch: Focus | None = None  # while a switch is unanswered
         self._in_outer_frame = False
@@ -57,6 +61,7 @@ class Reader:
         self._frames: list[Frame] = []
         self._host_thread: HostThread | None = None
         self._on_host = False
+        self._opened_at: Focus | None = None  # some versions name a core's exception after its focus, not before
         self._exception: tuple[str, int | None] | None = None
 
     @property
@@ -102,6 +107,7 @@ class Reader:
         command = text.partition(")")[2][:_LONGEST_COMMAND].strip().lstrip("+")
         words = command.split()
         self._end_backtrace()
+        self._exception = self._opened_at = None
         if not words:
             if self._examination:
                 self._examination.repeat()
@@ -159,6 +165,8 @@ class Reader:
         self._in_outer_frame, self._host_thread = False, None
         launch = self.sitting.launch(focus.kernel)
         launch.grid_id, launch.device = numbers.get("grid", launch.grid_id), numbers.get("device", launch.device)
+        launch.cluster = at.get("cluster dim", launch.cluster)
+        self._opened_at = focus if text.startswith("[Current") else None
         if {"device", "sm", "warp"} <= set(numbers):
             self._stop.owners[numbers["device"], numbers["sm"], numbers["warp"]] = focus
         if self._exception:
@@ -177,6 +185,11 @@ class Reader:
             self._exception = found[1].partition(" The ")[0].strip(), None
         elif self._exception and (found := re.search(r"PC 0x([0-9a-f]{1,16})", text)):
             self._exception = self._exception[0], int(found[1], 16)
+        if self._exception and self._opened_at:
+            self._stop.exceptions[self._opened_at] = self._exception
+
+    def _on_cluster(self, text: str) -> None:
+        self.sitting.launch(self._tables.kernel).cluster = indices(text)[0]
 
     def _on_function(self, text: str) -> None:
         found = re.match(r"Dump of assembler code for function (.{1,8192}):", text)
@@ -221,7 +234,9 @@ class Reader:
         first = next(values.elements(output[:200], reads.format_letter(letters)), None)
         if first and "{" not in output[:200]:
             self._history[label] = first[0]
-        if names := values.printed_registers(expression):
+        if expression == "clusterDim" and (sizes := _XYZ.search(output[:100])):
+            self.sitting.launch(self._focus.kernel).cluster = int(sizes[1]), int(sizes[2]), int(sizes[3])
+        elif names := values.printed_registers(expression):
             found = [] if set(letters) & set("fcs") else values.elements(output, reads.format_letter(letters))
             spread = (value for value, repeats in found for _ in range(repeats))
             for name, value in zip(names, spread, strict=False):
@@ -237,10 +252,10 @@ class Reader:
             self._end_backtrace()
         if len(self._frames) < _MAX_FRAMES:
             self._frames.append(frame)
-        if frame.launch:
+        if frame.launch and self._registers_are_the_threads and not self._host_thread:
             launch = self.sitting.launch(self._focus.kernel)
             launch.name = frame.place.function or launch.name
-            launch.size, launch.block = frame.launch
+            launch.size, launch.block = launch.size or frame.launch[0], launch.block or frame.launch[1]
             launch.pc_in_kernel = frame.place.pc or launch.pc_in_kernel
 
     def _on_loose(self, text: str) -> None:
@@ -285,6 +300,7 @@ class Reader:
 _HANDLERS: dict[str, Callable[[Reader, str], None]] = {
     "addressed": Reader._on_addressed,
     "banner": Reader._on_banner,
+    "cluster": Reader._on_cluster,
     "exception": Reader._on_exception,
     "focus": Reader._on_focus,
     "frame": Reader._on_frame,

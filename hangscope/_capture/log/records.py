@@ -28,12 +28,13 @@ ROWS = {
 }
 _OTHERS = {
     "prompt": r"\((?:cuda-)?gdb\)",
-    "focus": r"\[(?:Switching focus|Current focus set) to CUDA |kernel \d{1,10}, (?:grid|block) ",
+    "focus": r"\[(?:Switching focus|Current focus set) to CUDA |kernel \d{1,10}, (?:grid|cluster|block) ",
+    "cluster": _shape(r"ClusterDim <I>"),
     "host_focus": r"\[Switching to (?:[Tt]hread|process) ",
     "same_focus": r"CUDA focus unchanged",
     "threads_header": _shape(r"BlockIdx _ ThreadIdx"),
     "other_header": _shape(r"BlockIdx _ (?:To BlockIdx|State)|Wp _ Active|Ln _ State|Kernel _ Parent|Dev _ PCI"),
-    "of_kernel": r"Kernel \d{1,10}(?=\s*$|\s*[*(])",
+    "of_kernel": r"Kernel \d{1,10}(?=\s{0,300}(?:$|[*(]|Cluster))",
     "of_warp": r"Device \d{1,3} SM \d{1,4}(?: Warp \d{1,3})?",
     "no_kernels": r"No CUDA kernels",
     "function": r"Dump of assembler code|End of assembler dump",

@@ -20,6 +20,7 @@ class Launch:
     name: str | None = None
     size: Dim3 | None = None
     block: Dim3 | None = None
+    cluster: Dim3 | None = None
     sm_count: int | None = None
     pc_in_kernel: int | None = None  # of the outermost frame
 

@@ -18,7 +18,7 @@ class Tables:
 
     def __init__(self, sitting: Sitting) -> None:
         self._sitting = sitting
-        self._kernel: int | None = None
+        self.kernel: int | None = None
         self._slot: list[int] = []
         self._threads: list[ThreadsTable] = []  # those of the table being read
         self._filter = ""
@@ -33,7 +33,7 @@ class Tables:
         self._is_whole = of_threads and bool(_WHOLE_KERNELS.fullmatch(self._filter))
 
     def of_kernel(self, text: str) -> None:
-        self._kernel = int(text.split()[1].rstrip("*(,").partition("(")[0].partition("*")[0])
+        self.kernel = int(re.findall(r"\d+", text[:17])[0])
 
     def of_warp(self, text: str) -> None:
         self._slot = [int(word) for word in re.findall(r"(?:Device|SM|Warp) (\d{1,4})", text[:40])]
@@ -45,7 +45,7 @@ class Tables:
                 table.is_whole = False
 
     def _close(self) -> None:
-        self._kernel, self._slot, self._threads, self._is_whole = None, [], [], False
+        self.kernel, self._slot, self._threads, self._is_whole = None, [], [], False
 
     def row(self, kind: str, text: str) -> Focus:
         found = ROW.match(text)
@@ -55,17 +55,17 @@ class Tables:
         at, stop = indices(found[0]), self._sitting.stops[-1]
         if kind == "thread_range":
             self._add_threads(ThreadRange(at[0], at[1], at[2], at[3], int(words[4]), int(words[5], 16)))
-            return Focus(self._kernel, at[0] if at[0] == at[2] else None, at[1] if words[4] == "1" else None)
+            return Focus(self.kernel, at[0] if at[0] == at[2] else None, at[1] if words[4] == "1" else None)
         if kind == "thread":
             self._add_threads(ThreadRange(at[0], at[1], at[0], at[1], 1, int(words[2], 16)))
-            stop.owners[int(words[3]), int(words[4]), int(words[5])] = Focus(self._kernel, at[0])
-            return Focus(self._kernel, at[0], at[1])
+            stop.owners[int(words[3]), int(words[4]), int(words[5])] = Focus(self.kernel, at[0])
+            return Focus(self.kernel, at[0], at[1])
         if kind == "block_range":
-            stop.blocks.append(BlockRange(self._kernel, at[0], at[1], int(words[2])))
-            return Focus(self._kernel)
+            stop.blocks.append(BlockRange(self.kernel, at[0], at[1], int(words[2])))
+            return Focus(self.kernel)
         if kind == "block":
-            stop.blocks.append(BlockRange(self._kernel, at[0], at[0], 1, int(words[3])))
-            return Focus(self._kernel, at[0])
+            stop.blocks.append(BlockRange(self.kernel, at[0], at[0], 1, int(words[3])))
+            return Focus(self.kernel, at[0])
         if kind == "warp":
             active, divergent, pc = (int(word, 16) for word in words[1:4])
             row = WarpRow(int(words[4]), at[0], at[1] if at[1:] else None, active, divergent, pc)
@@ -96,8 +96,8 @@ class Tables:
         return Focus()
 
     def _add_threads(self, row: ThreadRange) -> None:
-        if not self._threads or self._threads[-1].kernel != self._kernel:
-            self._threads.append(ThreadsTable(self._kernel, self._is_whole))
+        if not self._threads or self._threads[-1].kernel != self.kernel:
+            self._threads.append(ThreadsTable(self.kernel, self._is_whole))
             self._sitting.stops[-1].threads.append(self._threads[-1])
         self._threads[-1].rows.append(row)
 

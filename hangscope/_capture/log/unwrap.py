@@ -24,7 +24,7 @@ _BEGINNINGS = {
     "function": r"Dump of assembler",
     "command": r".{0,200}\((?:cuda-)?gdb\)|\++[a-z]",
     "whole": rf"(?:{REGISTER}|U?RZ|U?PT|CC|pc|errorpc)\s\s|BlockIdx\s+(?:Thr|To B|Sta)|Kernel\s+(?:Par|\d)|Dev\s+PCI"
-    r"|Wp\s|Ln\s+St|Device \d|End of assembler|Thread \d|```|~~~|\[?(?:\.\.\.|…)\]?$|Quit$|CUDA |\+\d|<\+\d+>:\s.*"
+    r"|Wp\s|Ln\s+St|Device \d|End of assembler|Thread \d|kernel \d+,|ClusterDim|```|~~~|\[?(?:\.\.\.|…)\]?$|Quit$|CUDA |\+\d|<\+\d+>:\s.*"
     r"|/\*[0-9a-f]{4}",
 }
 _BEGINNING = re.compile(r"[\s*=>]{0,300}(?:" + "|".join(f"(?P<{k}>{v})" for k, v in _BEGINNINGS.items()) + ")")
@@ -105,9 +105,11 @@ def _glue(kind: str, pieces: list[str], line: str, fills: bool, is_wrapped: bool
         "kernel": not record.endswith(")") or bool(re.search(rf"{INDEX}$", record)),
         "focus": "]" not in record,
         "function": not record.endswith(":"),
-        "stopped": record.count("<<<") > record.count(">>>") or line.startswith(("    at ", "   from ")),
+        "stopped": record.count("<<<") > record.count(">>>"),
         "command": record.count("(") > record.count(")"),
     }
+    if kind == "stopped" and line.startswith("   "):
+        return ""  # gdb breaks a long frame itself, and indents the rest
     if kind == "command" and _PROSE.match(line) and not unfinished[kind]:
         return None
     return plain if fills or unfinished[kind] else None

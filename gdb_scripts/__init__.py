@@ -1,0 +1,1 @@
+"""Plain cuda-gdb scripts, shipped as hangscope.gdb_scripts."""
