@@ -159,6 +159,7 @@ end
 
 define hs_fault
   set $hs_word = (unsigned long) $errorpc + 0
+  set $hs_has_fault = 1
   echo (cuda-gdb) info cuda lanes\n
   info cuda lanes
 end
@@ -202,7 +203,9 @@ define hs_probe
   set $hs_cta = blockIdx.x + 0x100000000UL * blockIdx.y + 0x1000000000000UL * blockIdx.z
   hs_first_time pc $pc $hs_device
   set $hs_new_pc = $hs_new
-  hs_first_time thread $pc $hs_cta
+  # Only a warp's own lanes table shows its exception.
+  set $hs_owner = $hs_cta + 0x1000000 * $hs_warp * $hs_has_fault
+  hs_first_time thread $pc $hs_owner
   set $hs_wanted = $hs_new_pc || ($hs_new && $hs_threads_left > 50)
   frame level 9999
 end
@@ -255,6 +258,7 @@ define hs_sms
 end
 
 define hs_collect
+  set $hs_has_fault = 0
   set $hs_kernels = 0
   set $hs_number = 0
   while $hs_number < 256

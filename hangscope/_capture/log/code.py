@@ -9,6 +9,7 @@ from hangscope._sass.listing import UNNAMED, Function, parse_listing
 
 _LONGEST_INSTRUCTION = 1000
 _LARGEST_FUNCTION = 2**24
+_SECTION_ALIGNMENT = 128
 _INVENTED_BASE = 2**60  # above any real address, so no PC can fall into a function whose place is unknown
 _OFFSET_ONLY = re.compile(r"[\s=>*|`]{0,40}(?:\+(?:\d|0x)|<[^>]{0,2000}\+\d{1,9}>:)")
 _DUMPED = re.compile(r"\s{0,40}(?:/\*[0-9a-f]{4,16}\*/|\.text\.|Function ?: |\.L\w+:)")
@@ -110,19 +111,21 @@ def _fill(function: Function, texts: dict[int, str]) -> None:
 
 
 def _fold_subroutines(functions: list[Function]) -> list[Function]:
-    """A function that was not inlined has a symbol of its own inside its kernel's section."""
+    """A function that was not inlined lies in its kernel's section, but cuda-gdb counts offsets from its own symbol."""
     folded: list[Function] = []
-    end = 0
+    end, is_closed = 0, True
     for function in functions:
-        assert function.address is not None
+        address, last = function.address or 0, function.instructions[max(function.instructions)]
         outer = folded[-1] if folded else function
-        shift = function.address - (outer.address or 0)
-        is_named_after = function.name.startswith(f"${outer.name}$")
-        if 0 < shift < _LARGEST_FUNCTION and (function.address <= end or is_named_after):
-            if is_named_after and re.fullmatch(r"[$\w]+", function.name):
-                outer.labels[function.name] = shift
+        shift = address - (outer.address or 0)
+        follows = address == end + INSTRUCTION_SIZE and (address % _SECTION_ALIGNMENT or not is_closed)
+        if 0 < shift < _LARGEST_FUNCTION and (address <= end or follows or function.name.startswith(f"${outer.name}$")):
+            if 0 in function.instructions:
+                outer.labels[function.name if re.fullmatch(r"\$[$\w]+", function.name) else f"sub_{shift:x}"] = shift
             _fill(outer, {shift + offset: found.text for offset, found in function.instructions.items()})
         else:
             folded.append(function)
-        end = max(end, function.address + max(function.instructions))
+        if address + last.offset >= end:
+            loops_on_itself = last.text in (f"BRA {last.offset:#x}", f"BRA {address + last.offset:#x}")
+            end, is_closed = address + last.offset, last.opcode == "NOP" or loops_on_itself
     return folded

@@ -9,14 +9,17 @@ from typing import BinaryIO
 from hangscope._errors import HangscopeError
 
 MAX_TEXT = 256 * 2**20
-MAX_PARSED_TEXT = 16 * 2**20
-MAX_RECORDS = 250_000
+MAX_PARSED_TEXT = 7 * 2**20
+MAX_RECORDS = 120_000
 _BATCH = 2**20
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\n]{0,200}\x07)")
 _PAGER = re.compile(r"-{2,3}Type <(?:RET|return)>[^-]{10,90}-\n?-{1,2}(?: ?([a-z]?) {0,300}\n)?")
+_STAMP = re.compile(
+    r"^\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-][\d:]{4,5})?\]? ", re.MULTILINE
+)
 _MARGIN = re.compile(r"^([ \t>]{0,40})\(cuda-gdb\)", re.MULTILINE)
-_HINTS = ("0x", "cuda-gdb", "CUDA", "BlockIdx", "running", "/*0", "\n+", "NVRM")
+_HINTS = ("cuda-gdb", " 0x0000", ">:\t", ":\t0x", "R1    ", "BlockIdx", "focus", "/*00", "NVRM")
 
 
 class NotTextError(HangscopeError):
@@ -43,14 +46,15 @@ def batches(file: BinaryIO, allowance: Allowance) -> Iterator[str]:
     """Whole lines, about a MiB at a time. Long stretches of other programs' output are skipped unparsed."""
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
     try:
-        first = True
+        first, in_output = True, False
         while not allowance.is_spent and (batch := text.read(_BATCH) + text.readline(_BATCH)):
             if first and batch.count("\0", 0, 4096) + batch.count("\ufffd", 0, 4096) > min(len(batch), 4096) // 8:
                 raise NotTextError("it is binary data or UTF-16 text, and a cuda-gdb log must be saved as UTF-8")
-            first = False
+            is_short, first = first and len(batch) < _BATCH, False
             allowance.text -= len(batch)
-            if len(batch) < _BATCH or any(hint in batch for hint in _HINTS):
+            if is_short or in_output or any(hint in batch for hint in _HINTS):
                 allowance.parsed_text -= len(batch)
+                in_output = any(hint in batch[-(2**16) :] for hint in _HINTS)
                 yield batch
     finally:
         text.detach()
@@ -59,6 +63,7 @@ def batches(file: BinaryIO, allowance: Allowance) -> Iterator[str]:
 def clean_lines(batch: str) -> list[str]:
     """No blank lines, and no space at the ends of lines."""
     batch = _ESCAPE.sub("", batch).replace("\xa0", " ").replace("\ufeff", "").replace("\0", "")
+    batch = _STAMP.sub("", batch)
     margins = Counter(_MARGIN.findall(batch))
     if margins and (margin := margins.most_common(1)[0][0]):
         batch = f"\n{batch}".replace(f"\n{margin}", "\n")

@@ -38,10 +38,10 @@ class Linker:
             kernel = kernel if distance < 2**24 else None  # the same code, loaded on another device
         if kernel:
             grid.entry = kernel.address
-            if kernel.is_whole and kernel.instructions[max(kernel.instructions)].opcode not in ("NOP", "BRA"):
-                # Compiled code ends in a branch to itself and padding. Without its end, no claim of absence holds.
+            if not kernel.is_whole or kernel.instructions[max(kernel.instructions)].opcode not in ("NOP", "BRA"):
+                # Compiled code ends in a branch to itself and padding. Without all of it, no claim of absence holds.
                 grid.complete = False
-                self._snapshot.warn(f"The disassembly of {grid.name[:200]} stops before the function's end.")
+                self._snapshot.warn(f"The log holds only part of the disassembly of {grid.name[:200]}.")
             if kernel.name == UNNAMED:
                 kernel.name = grid.name
         grid.module = 0 if self._functions else None

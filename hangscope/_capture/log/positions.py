@@ -9,7 +9,7 @@ from hangscope._snapshot.checks import MAX_WARPS
 from hangscope._snapshot.model import WARP_SIZE, Cta, Dim3, Grid, LaneGroup, flatten, set_bits, unflatten, volume
 
 _LOWEST_ADDRESS = 2**24  # old versions print a warp's PC as an offset
-_MAX_STEPS = 3 * MAX_WARPS
+_MAX_STEPS = MAX_WARPS
 
 
 @dataclass

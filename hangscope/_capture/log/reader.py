@@ -16,11 +16,12 @@ from hangscope._snapshot.model import HostThread
 
 _LONGEST_COMMAND = 2000
 _BYTES_PER_RECORD = 64  # what a long value costs of the allowance
+_ELEMENTS_PER_RECORD = 8
 _MAX_FRAMES = 256
 _RESUMES = re.compile(r"c|cont|continue|fg|s|step|si|stepi|n|next|ni|nexti|fin|finish|u|until|advance|jump|signal")
 _RUNS = re.compile(r"r|run|start|starti")
 _READ_COMMAND = re.compile(r"(x|p|print|inspect|output|call)(?![\w-])\s*(?:/\s*(\d{0,9})([a-z]*))?\s*(?:-.*?--\s)?(.*)")
-_ADDRESSED = re.compile(r"0x([0-9a-f]{1,16})(?: <(.{0,8192}?)(?:\+(\d{1,9}))?>)?(:|\s*$)")
+_ADDRESSED = re.compile(r"0x([0-9a-f]{1,16})(?: <(.{0,8192}?)(?:\+(\d{1,9}))?>)?(:(?!:)|\s*$)")
 _COORDINATE = re.compile(rf"(kernel|grid|cluster dim|block|thread|device|sm|warp) ?(-?\d{{1,19}}|{INDEX})")
 _HOST_THREAD = re.compile(r'Thread (\d+) \((?:.{0,60}?(?:LWP|process) (\d{1,9})\)?)?(?: "([^"]{0,64})")?')
 _KERNEL_LOG = re.compile(r"NVRM: |^\[ {0,9}\d{1,9}\.\d{6}\] | kernel: ", re.MULTILINE)
@@ -81,7 +82,7 @@ class Reader:
         for line in unwrapped(lines[:room]):
             for number, (kind, text, starred) in enumerate(records(line)):
                 self._allowance.records -= number > 0
-                if number and self._allowance.records < -len(lines):
+                if self._allowance.records < -len(lines):
                     return
                 if kind in ROWS:
                     self._row(kind, text, starred)
@@ -231,6 +232,7 @@ class Reader:
         label, _, output = text.partition(" =")
         expression, letters = self._printing or ("", "")
         self._printing = None
+        self._allowance.records -= output.count(",") // _ELEMENTS_PER_RECORD
         first = next(values.elements(output[:200], reads.format_letter(letters)), None)
         if first and "{" not in output[:200]:
             self._history[label] = first[0]

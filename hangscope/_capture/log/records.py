@@ -24,7 +24,7 @@ ROWS = {
     "warp": _shape(r"\d\d? _ 0x[0-9a-f]{8} _ 0x[0-9a-f]{8} _ <PC> _ <N> _ <I>(?: _ <I>)?"),
     "lane": _shape(r"\d\d? _ (?:active|divergent) _ <PC> _ <I>"),
     "kernel": _shape(r"<N> _ (?:-|<N>) _ <N> _ -?\d{1,19} _ [A-Za-z]{4,12} _ 0x[0-9a-f]{1,80} _ <I> _ <I>"),
-    "device": _shape(r"\d\d? _ [0-9a-f:]{5,10}\.\d [^\n]{1,120}? sm_\d{2,3}[af]? _ <N> _ <N>"),
+    "device": _shape(r"\d\d? _ [0-9a-f:]{5,10}\.\d [^\n]{1,120}? sm_\d{2,3}[af]? _ <N> _ <N> _ 32"),
 }
 _OTHERS = {
     "prompt": r"\((?:cuda-)?gdb\)",
@@ -39,7 +39,7 @@ _OTHERS = {
     "no_kernels": r"No CUDA kernels",
     "function": r"Dump of assembler code|End of assembler dump",
     "addressed": r"0x[0-9a-f]{1,16}(?::(?=\s|$)| <(?!repeats))",
-    "register": _shape(rf"(?<![A-Z$,])(?:{REGISTER}|pc|errorpc)(?: {{2,30}}|\t)(?=0x)"),
+    "register": _shape(rf"(?<![A-Z$,])(?:{REGISTER}) _ (?=0x[0-9a-f]{{1,8}} _ (?!0x)-?\d)|\b(?:error)?pc _ (?=0x)"),
     "value": r"\$\d{1,9} =",
     "frame": r"#\d{1,4} {1,4}(?=[\w<(?])",
     "stopped_at": r"0x[0-9a-f]{16} in ",

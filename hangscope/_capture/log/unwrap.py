@@ -7,7 +7,7 @@ was wrapped. It must also look like the rest of such a record, so that a program
 import re
 from collections.abc import Callable, Iterator
 
-from hangscope._capture.log.records import INDEX, REGISTER, ROW
+from hangscope._capture.log.records import INDEX, RECORD, REGISTER, ROW
 
 _MAX_PIECES = 20_000
 _SHORT = 8192  # longer records are arrays, and only their ends are examined
@@ -23,21 +23,22 @@ _BEGINNINGS = {
     "focus": r"\[(?:Switching focus|Current focus)",
     "function": r"Dump of assembler",
     "command": r".{0,200}\((?:cuda-)?gdb\)|\++[a-z]",
-    "whole": rf"(?:{REGISTER}|U?RZ|U?PT|CC|pc|errorpc)\s\s|BlockIdx\s+(?:Thr|To B|Sta)|Kernel\s+(?:Par|\d)|Dev\s+PCI"
-    r"|Wp\s|Ln\s+St|Device \d|End of assembler|Thread \d|kernel \d+,|ClusterDim|```|~~~|\[?(?:\.\.\.|…)\]?$|Quit$|CUDA |\+\d|<\+\d+>:\s.*"
-    r"|/\*[0-9a-f]{4}",
+    "whole": rf"(?:{REGISTER}|U?RZ|U?PT|CC|pc|errorpc)\s(?:\s|0x\w+ \d|<un)|BlockIdx\s+(?:Thr|To B|Sta)|Dev\s+PCI"
+    r"|Kernel\s+(?:Par|\d)|Wp\s|Ln\s+St|Device \d|End of assembler|Thread \d|kernel \d+,|ClusterDim|CUDA |```|~~~"
+    r"|\[?(?:\.\.\.|…)\]?$|Quit$|\+\d|<\+\d+>:\s|/\*[0-9a-f]{4}",
 }
 _BEGINNING = re.compile(r"[\s*=>]{0,300}(?:" + "|".join(f"(?P<{k}>{v})" for k, v in _BEGINNINGS.items()) + ")")
-_NOTICE = re.compile(r"\[(?:New |Thread |Detaching |Inferior |Switching |\d\d:\d\d)|warning: ")
-_CODE = re.compile(r"(?:[A-Z\d\s,.@!|~+\-_\[\]();`]|0?x[0-9a-f]*|[a-z]{1,8}(?=[\[\]\d,.]|$))+")
+_NOTICE = re.compile(r"\[(?:New |Thread |Detaching |Inferior )|warning: ")
+_CODE = re.compile(r"(?:[A-Z\d@!._]+ ){0,3}[\w,.@!|~+\-\[\]()`]+(?: -?0x\w+)?(?: ?;)?")
+_WORD = re.compile(r"[A-Za-z][a-z]+[.!]*")
 _PROSE = re.compile(r"[A-Za-z][a-z]{4}|[g-wyz]{3}|[a-z]{2} [a-z]|\d:\d")
 _NUMBERS = re.compile(r"[\s\da-fx-]+")
 _COLUMNS = re.compile(r"[\s\da-fx(),]+(?:$|\s)|\s*[a-z]{1,9}(?:$|\s+\d)|.{0,120}sm_\d")
 _ELEMENTS = re.compile(r"[\s\d,{}<>.xa-fimprst-]+")
-_OPERAND_FIRST = re.compile(r"[-!~|]?(?:U?[RP][\dZT]\d*|B\d+|0x[0-9a-f]+)(?:$|[,\[.])|\[")
+_OPERAND_FIRST = re.compile(r"[-!~|]?(?:U?[RP][\dZT]\d*|B\d+|0x[0-9a-f]+)(?:$|[,\[.])|[a-z]*\[")
 _GUARD_LAST = re.compile(r"@!?U?P[\dT]$")
 _OPCODE_ALONE = re.compile(r"(?:@\S+\s+)?[A-Z][\w.]+")
-_PLACE = re.compile(r">:|0x[0-9a-f]+:")
+_PLACE = re.compile(r"[\s*=>]*0x[0-9a-f]+(?: <.*>)?:(?!:)")
 
 
 def unwrapped(lines: list[str]) -> Iterator[str]:
@@ -58,12 +59,17 @@ def unwrapped(lines: list[str]) -> Iterator[str]:
             if glue is not None:
                 pieces.append(glue + line)
                 last = line
-            elif not (fills or (kind == "value" and _array_is_open(pieces))) or not _PROSE.search(line[:200]):
+            elif not _interrupts(line, fills or (kind == "value" and _array_is_open(pieces))):
                 yield "".join(pieces)
                 yield line
                 pieces = []
     if pieces:
         yield "".join(pieces)
+
+
+def _interrupts(line: str, more_is_due: bool) -> bool:
+    """Whether it is a program's output, printed between two pieces of a record."""
+    return more_is_due and bool(_PROSE.search(line[:200])) and not RECORD.search(line) and "..." not in line
 
 
 def _wrapping(lines: list[str], kinds: list[str]) -> tuple[Callable[[str], int], int]:
@@ -90,19 +96,27 @@ def _glue(kind: str, pieces: list[str], line: str, fills: bool, is_wrapped: bool
     plain = " " if is_wrapped and not fills else ""
     if kind == "value":
         return plain if _array_is_open(pieces) and _ELEMENTS.fullmatch(line) else None
-    if kind == "whole" or len(pieces) > 100 or len(line) > _SHORT or sum(map(len, pieces)) > _SHORT:
+    if (
+        kind == "whole"
+        or len(pieces) > (3 if kind == "row" else 100)
+        or len(line) > _SHORT
+        or sum(map(len, pieces)) > _SHORT
+    ):
         return None
     record = "".join(pieces)
     if kind == "addressed":
         return _glue_addressed(record, line, fills, plain)
-    if kind == "row" and ROW.search(record):
-        # A whole row may still lack its last column, or the end of it.
-        return plain if (fills or line.lstrip().startswith("(")) and _NUMBERS.match(line.strip("( ")) else None
-    if kind in ("row", "kernel") and not ROW.search(record):
-        fitting = (glue for glue in (plain, "", " ") if ROW.search(record + glue + line))
-        return next(fitting, plain if _COLUMNS.match(line) else None)
+    row = record.lstrip(" \t*>")
+    if kind == "row" and (whole := ROW.match(row)):
+        # It may still lack a last column that older versions do not print, or the end of one.
+        glue = "" if fills and not row.endswith(")") else " "
+        longer = ROW.match(row + glue + line)
+        return glue if longer and longer.end() > whole.end() else None
+    if kind in ("row", "kernel") and not ROW.match(row):
+        fitting = (glue for glue in (plain, "", " ") if ROW.match(row + glue + line))
+        return next(fitting, plain if _COLUMNS.match(line) and len(pieces) <= 3 else None)
     unfinished = {
-        "kernel": not record.endswith(")") or bool(re.search(rf"{INDEX}$", record)),
+        "kernel": not record.endswith(")") or bool(re.search(rf"{INDEX}$", record[-40:])),
         "focus": "]" not in record,
         "function": not record.endswith(":"),
         "stopped": record.count("<<<") > record.count(">>>"),
@@ -110,7 +124,7 @@ def _glue(kind: str, pieces: list[str], line: str, fills: bool, is_wrapped: bool
     }
     if kind == "stopped" and line.startswith("   "):
         return ""  # gdb breaks a long frame itself, and indents the rest
-    if kind == "command" and _PROSE.match(line) and not unfinished[kind]:
+    if not unfinished[kind] and (RECORD.search(line) or (kind == "command" and _PROSE.match(line))):
         return None
     return plain if fills or unfinished[kind] else None
 
@@ -120,13 +134,17 @@ def _array_is_open(pieces: list[str]) -> bool:
 
 
 def _glue_addressed(record: str, line: str, fills: bool, plain: str) -> str | None:
-    place = _PLACE.search(record)
+    place = _PLACE.match(record)
     if not place:
         return "" if ">" in line or fills or record.endswith(">") else None
     body = record[place.end() :].strip()
     if body[:1].isdigit() or body[:1] == "-":
-        return plain if (fills or plain) and _NUMBERS.fullmatch(line) else None
-    if _PROSE.search(line) or _CODE.sub("", line):
+        if line.lstrip().startswith("0x") and _NUMBERS.fullmatch(line):
+            return " "
+        return plain if fills and _NUMBERS.fullmatch(line) else None
+    code = " ".join(line.split()).replace(", ", ",")
+    is_word = _WORD.fullmatch(code) and not (body + code).endswith(".reuse") and "SR_" not in body
+    if is_word or not _CODE.fullmatch(code):
         return None
     if not body or _GUARD_LAST.search(body) or (_OPCODE_ALONE.fullmatch(body) and _OPERAND_FIRST.match(line.lstrip())):
         return "" if fills and body.endswith((".", "_")) else " "
