@@ -106,6 +106,8 @@ define hs_cluster
 end
 
 define hs_kernel
+  # This fails on a host thread.
+  set $hs_word = blockIdx.x
   cuda kernel block thread
   echo (cuda-gdb) info cuda threads\n
   info cuda threads

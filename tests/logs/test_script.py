@@ -1,7 +1,9 @@
+import subprocess
+
 import pytest
 from gdb_logs import SCRIPT, assert_agrees_with_core, collected, logged, read, typed
 from stage import core
-from toolchain import CUDA_GDB_VERSIONS, hangscope
+from toolchain import CUDA_GDB_VERSIONS, cuda_gdb, hangscope
 
 from hangscope._capture.files import open_snapshot
 from hangscope._report.next_commands import next_commands
@@ -56,3 +58,13 @@ def test_an_excerpt_asks_for_the_launch_and_for_its_parameters_and_lends_no_text
     commands = next_commands(log)
     assert {"info cuda kernels", "info cuda threads", "x/4xw (@parameter unsigned*)0x170"} <= set(commands)
     assert "shell" not in "".join(commands)
+
+
+def test_a_live_process_without_cuda_runs_on(tmp_path):
+    commands = ["starti", f"source {SCRIPT}", "continue"]
+    words = [cuda_gdb("13.2"), "-nx", "-batch", *(f"-ex={command}" for command in commands), "--args", "echo", "alive"]
+    result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert "alive\n" in result.stdout
+    assert "exited normally" in result.stdout
+    log = read((tmp_path / "hangscope-gdb.log").read_text())
+    assert (log.gpu_state, len(log.host_threads)) == ("unknown", 1)

@@ -134,7 +134,7 @@ def _array_is_open(pieces: list[str]) -> bool:
 
 
 def _glue_addressed(record: str, line: str, fills: bool, plain: str) -> str | None:
-    place = _PLACE.match(record)
+    place = _PLACE.match(record) if ":" in record else None
     if not place:
         return "" if ">" in line or fills or record.endswith(">") else None
     body = record[place.end() :].strip()
