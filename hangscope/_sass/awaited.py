@@ -17,6 +17,7 @@ class Awaited:
     is_signed: bool = False
     whole: bool = False  # the whole value is compared, not some of its bits
     gap: Expr | None = None  # zero where the two sides meet
+    wraps: bool = False  # compared by the sign of the difference, so the counter may wrap around
     flips_top_bit: bool = False  # cooperative groups' grid barrier
 
     @property
@@ -55,7 +56,7 @@ def awaited_by(read: Access, pending: Expr) -> Awaited:
             relation = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}.get(relation, relation)
         inverse = make("pack", *(make("xor", make(half, other), x.ONES) for half in ("low", "high")))
         gap = make("add64", polled, make("add64", inverse, x.ONE)) if x.is_wide(polled) else x.subtract(polled, other)
-        return Awaited(relation, target, is_signed, whole=True, gap=gap)
+        return Awaited(relation, target, is_signed, whole=True, gap=gap, wraps=is_signed and bool(terms))
     flips = any(node.op == "xor" and read.results[0] in node.args for node in x.walk(polled))
     top_bit = is_signed or x.constant(1 << 31) in x.walk(polled)
     return Awaited(relation, other, is_signed and not flips, flips_top_bit=flips and top_bit)

@@ -40,11 +40,14 @@ class Cubin:
             raise HangscopeError("it is not a CUDA ELF image")
         self.image = image
         self._header = header
-        self._rows, _ = _elf.read_sections(header, self._read)
+        self._rows, claimed = _elf.read_sections(header, self._read)
         names = _elf.section_names(header, self._rows, self._read)
         self._index = {_elf.string_at(names, at): index for index, at in enumerate(self._rows["name"].tolist())}
         self.sections = {section.name: section for section in self._code_sections()}
         self._by_address = sorted(self.sections.values(), key=lambda section: section.address)
+        unread = sum(name.startswith(".text.") for name in self._index) - len(self.sections)
+        is_whole = len(self._rows) == claimed and ".symtab" in self._index and not unread
+        self.damage = None if is_whole else "it is cut short or corrupt, so functions may have been missed"
 
     @property
     def architecture(self) -> int:
@@ -70,6 +73,18 @@ class Cubin:
 
     def code(self, section: CodeSection) -> bytes:
         return self._read(section.offset, section.size)
+
+    def referred_to_by(self, section: CodeSection) -> list[CodeSection]:
+        """The functions that its relocations name, which include all that it calls directly."""
+        numbers: set[int] = set()
+        for prefix, words in ((".rel", 4), (".rela", 6)):
+            data = self._section_bytes(f"{prefix}.text.{section.name}")
+            numbers.update(np.frombuffer(data, "<u4", len(data) // 4)[3::words].tolist())
+        return [self._by_symbol[number] for number in sorted(numbers) if number in self._by_symbol]
+
+    @cached_property
+    def _by_symbol(self) -> dict[int, CodeSection]:
+        return {section.symbol: section for section in self.sections.values()}
 
     def registers(self, section: CodeSection) -> int | None:
         for kind, value in self._attributes(".nv.info"):
@@ -122,9 +137,11 @@ class Cubin:
         for number in np.flatnonzero(symbols["info"] & 15 == _FUNCTION).tolist():
             _, _, other, section, value, _ = symbols[number].tolist()
             first_function[section] = min(first_function.get(section, (2**64, 0, 0)), (value, number, other))
+        room = len(self.image)  # sections that overlap would multiply the work
         for name, index in self._index.items():
             if name.startswith(".text.") and index in first_function:
                 address, number, other = first_function[index]
                 offset, size = int(self._rows["offset"][index]), int(self._rows["size"][index])
-                if offset + size <= len(self.image):
+                if offset + size <= len(self.image) and size <= room:
+                    room -= size
                     yield CodeSection(name[6:], number, address, offset, size, bool(other & _ENTRY_POINT))

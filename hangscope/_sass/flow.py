@@ -121,7 +121,8 @@ class Flow:
     ) -> tuple[str, list[Place], Calls]:
         opcode = last.opcode
         if opcode in _BRANCHES or opcode == "CALL":
-            target = target_of(function, last.operands[-1], self._find) if last.operands else None
+            named = last.operands and not has_no_target(last)
+            target = target_of(function, last.operands[-1], self._find) if named else None
             if opcode != "CALL" or (target and _is_jump(function, last, target)):
                 return "branch", [target] if target else [], calls
             back = (function, last.offset + INSTRUCTION_SIZE)
@@ -172,6 +173,11 @@ def is_conditional(instruction: Instruction) -> bool:
     if instruction.guard or {"DIV", "CONV"} & set(instruction.modifiers):
         return True
     return bool(instruction.operands) and is_predicate(instruction.operands[0])
+
+
+def has_no_target(call: Instruction) -> bool:
+    """cuobjdump prints a call before it is relocated."""
+    return call.opcode == "CALL" and "ABS" in call.modifiers and call.operands[-1:] == ["0x0"]
 
 
 def _is_jump(function: Function, call: Instruction, target: Place) -> bool:

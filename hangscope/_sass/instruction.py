@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 INSTRUCTION_SIZE = 16
 
@@ -51,10 +52,16 @@ class Instruction:
 
 
 def parse_instruction(function: str, offset: int, text: str, source: tuple[SourceLine, ...] = ()) -> Instruction | None:
-    text = " ".join(text.partition(";")[0].split())
+    parts = _parts(text.partition(";")[0])
+    return Instruction(function, offset, *parts, source) if parts else None
+
+
+@lru_cache(maxsize=2**15)
+def _parts(text: str) -> tuple[str, str | None, str, tuple[str, ...], str] | None:
+    text = " ".join(text.split())
     found = _STATEMENT.match(text)
     if not found:
         return None
     guard, opcode, modifiers, operands = found.groups()
     guard = None if guard in ("PT", "UPT") else guard
-    return Instruction(function, offset, text, guard, opcode, tuple(modifiers.split(".")[1:]), operands or "", source)
+    return text, guard, opcode, tuple(modifiers.split(".")[1:]), operands or ""

@@ -36,9 +36,16 @@ def executable() -> str:
 def disassemble(cubin: Cubin, sections: list[CodeSection]) -> str:
     if cubin.architecture < OLDEST_ARCHITECTURE:
         raise HangscopeError(f"its code is for {cubin.target}, and the oldest supported is sm_{OLDEST_ARCHITECTURE}")
-    flags = ["--print-code", *(["--print-line-info-inline"] if cubin.has_line_table else [])]
+    flags = ["--print-code"]
     if len(sections) < len(cubin.sections):
         flags += ["--cuda-function-index", ",".join(str(section.symbol) for section in sections)]
+    if cubin.has_line_table:
+        with suppress(HangscopeError):  # an odd line table can hang nvdisasm, and the code matters more
+            return _run(cubin, sections, [*flags, "--print-line-info-inline"])
+    return _run(cubin, sections, flags)
+
+
+def _run(cubin: Cubin, sections: list[CodeSection], flags: list[str]) -> str:
     code_bytes = sum(section.size for section in sections)
     deadline = _START_SECONDS + code_bytes / _CODE_BYTES_A_SECOND + len(cubin.image) / _IMAGE_BYTES_A_SECOND
     try:

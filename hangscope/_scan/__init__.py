@@ -1,0 +1,1 @@
+"""Lists the spin loops and counter races in files of compiled code."""

@@ -1,0 +1,138 @@
+"""Does one job: disassembles its share of an image, and runs the matcher on each function."""
+
+import signal
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate
+
+from hangscope._errors import HangscopeError
+from hangscope._sass.cubin import CodeSection, Cubin
+from hangscope._sass.flow import Flow, has_no_target
+from hangscope._sass.kernel import Kernel
+from hangscope._sass.library import Library
+from hangscope._sass.listing import MAX_INSTRUCTIONS, Function, parse_listing
+from hangscope._sass.names import demangle
+from hangscope._sass.nvdisasm import disassemble
+from hangscope._sass.spin import may_spin
+from hangscope._scan import fatbin
+from hangscope._scan.images import reader
+from hangscope._scan.model import Filters, FunctionResult, Job, Outcome, Record
+from hangscope._scan.records import race_records, spin_loop_records
+
+SHARE_BYTES = 12 * 2**20
+_LONGEST_LINE = 2**16
+_CPU_SECONDS, _INSTRUCTIONS_A_SECOND = 6, 2500
+
+
+def do_job(job: Job, filters: Filters) -> Outcome:
+    outcome = Outcome(job.image)
+    try:
+        if job.image.entry:
+            with reader(job.image.path) as read:
+                cubin = Cubin(fatbin.unpack(read, job.image.entry))
+            _scan_cubin(cubin, job.share, filters, outcome)
+        else:
+            with job.image.path.open(encoding="utf-8-sig", errors="replace") as file:
+                _scan_text(iter(partial(file.readline, _LONGEST_LINE), ""), filters, outcome)
+    except HangscopeError as error:
+        outcome.skip(error)
+    except OSError as error:
+        outcome.skip(error.strerror)
+    return outcome
+
+
+def _scan_cubin(cubin: Cubin, share: int, filters: Filters, outcome: Outcome) -> None:
+    if not filters.takes_target(cubin.target):
+        return
+    if cubin.damage and not share:
+        outcome.skip(cubin.damage)
+    chosen = [section for section in cubin.sections.values() if filters.takes_function(section.name)]
+    starts = accumulate((section.size for section in chosen), initial=0)
+    mine = [section for section, start in zip(chosen, starts, strict=False) if start // SHARE_BYTES == share]
+    library = _with_callees(cubin, mine)
+    followed: set[str] = set()
+    for section in sorted(mine, key=lambda section: not section.is_kernel):
+        if section.name not in library.functions:
+            outcome.skip("nvdisasm printed no code for it", section.name)
+        elif section.is_kernel or section.name not in followed:
+            followed |= _scan_function(library, section.name, section.is_kernel, cubin.target, outcome)
+
+
+def _with_callees(cubin: Cubin, sections: list[CodeSection]) -> Library:
+    wanted = {section.name: section for section in sections}
+    pending = list(sections)
+    while pending:
+        fresh = [section for section in cubin.referred_to_by(pending.pop()) if section.name not in wanted]
+        wanted.update((section.name, section) for section in fresh)
+        pending += fresh
+    functions = list(parse_listing(disassemble(cubin, list(wanted.values())).splitlines())) if wanted else []
+    for function in functions:
+        function.architecture = cubin.architecture
+    return Library(functions)
+
+
+def _scan_text(lines: Iterable[str], filters: Filters, outcome: Outcome) -> None:
+    found = False
+    for module in _modules(parse_listing(lines)):
+        found, library = True, Library(module)
+        for function in module:
+            target = f"sm_{function.architecture}" if function.architecture else None
+            wanted = not target or not filters.targets or target in (name.rstrip("af") for name in filters.targets)
+            if wanted and filters.takes_function(function.name):
+                _scan_function(library, function.name, False, target, outcome)
+    if not found:
+        raise HangscopeError("it is no cubin, fat binary or program, and holds no SASS as UTF-8 text")
+
+
+def _modules(functions: Iterable[Function]) -> Iterator[list[Function]]:
+    """The functions that may call each other. A listing of a library has many modules, which are not held at once."""
+    module: dict[str, Function] = {}
+    size, architecture = 0, None
+    for function in functions:
+        if module and (function.name in module or function.architecture != architecture or size > MAX_INSTRUCTIONS):
+            yield list(module.values())
+            module, size = {}, 0
+        module[function.name], architecture = function, function.architecture
+        size += len(function.instructions)
+    if module:
+        yield list(module.values())
+
+
+def _scan_function(library: Library, name: str, is_kernel: bool, target: str | None, outcome: Outcome) -> set[str]:
+    """Returns the functions whose code was analysed as part of this one."""
+    function, result = library.functions[name], FunctionResult(name, is_kernel)
+    try:
+        with _cpu_limit(_CPU_SECONDS + len(function.instructions) / _INSTRUCTIONS_A_SECOND):
+            flow = Flow(function, library.find)
+            result.callees = {block.instructions[0].function for block in flow.blocks} - {name}
+            if may_spin(flow):
+                kernel = Kernel(flow)
+                result.spin_loops, result.races = spin_loop_records(kernel), list(race_records(kernel))
+    except (HangscopeError, RecursionError) as error:
+        outcome.skip(error if isinstance(error, HangscopeError) else "its expressions nest too deeply", name)
+        return set()
+    if any(block.end == "call" and has_no_target(block.instructions[-1]) for block in flow.blocks):
+        outcome.skip("the listing does not say what it calls; scan the cubin, or nvdisasm's text", name)
+    if result.spin_loops:
+        image = outcome.image
+        origin: Record = {"kernel": name, "demangled": demangle(name)}
+        origin |= {"source": image.source, "image": image.name, "arch": target}
+        result.spin_loops = [origin | record for record in result.spin_loops]
+        result.races = [origin | record for record in result.races]
+    outcome.functions.append(result)
+    return result.callees
+
+
+@contextmanager
+def _cpu_limit(seconds: float) -> Iterator[None]:
+    def give_up(*_: object) -> None:
+        raise HangscopeError(f"its analysis passed the limit of {seconds:.0f} s")
+
+    signal.signal(signal.SIGVTALRM, give_up)
+    # It repeats, because an exception raised inside a weak reference's callback is dropped.
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, 0.5)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
