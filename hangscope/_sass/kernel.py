@@ -4,7 +4,7 @@ from functools import cache, cached_property
 
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
-from hangscope._sass.address import Parts, split_address
+from hangscope._sass.address import Parts, may_overlap, split_address
 from hangscope._sass.expression import Expr
 from hangscope._sass.flow import Block, Flow, loops_around
 from hangscope._sass.instruction import Instruction
@@ -19,6 +19,9 @@ class Kernel:
         self.program = Program(flow)
         self.operands_at = cache(self._operands_at)
         self.parts = cache(self._parts)
+        self.gate_of = cache(self._gate_of)
+        self.waits_before = cache(self._waits_before)
+        self.continues = cache(self.program.continues)
         self._later = cache(self._blocks_after)
 
     @cached_property
@@ -36,6 +39,22 @@ class Kernel:
             if not access.only_reads
             and (access.address, access.operation, access.value, access.compare) not in attempts
         ]
+
+    @cached_property
+    def barrier_sites(self) -> list[int]:
+        return [
+            site for sites in self.program.sites_at.values() for site in sites if self.instruction(site).opcode == "BAR"
+        ]
+
+    @cached_property
+    def cluster_barrier_sites(self) -> list[int]:
+        return [
+            site for site, found in enumerate(self.flow.instructions) if found.opcode in ("UCGABAR_ARV", "UCGABAR_WAIT")
+        ]
+
+    @cached_property
+    def has_shared_arrivals(self) -> bool:
+        return any(write.operation == "ARRIVE" or write.kind == "arrive" for write in self.writes)
 
     @cached_property
     def _spin_of(self) -> dict[object, SpinLoop]:
@@ -72,6 +91,41 @@ class Kernel:
         awaited = poll.awaited
         returned = any(write.address is poll.address and write.value is awaited.target for write in self.writes)
         return awaited.relation != "!=" and (awaited.target in (x.ZERO, None) or returned or not awaited.whole)
+
+    def _gate_of(self, poll: Poll) -> tuple[Access, Expr] | None:
+        """The increment, made on the way to the wait, whose result decides who writes the polled flag; and that condition."""
+        tickets = {write.results[0]: write for write in self.writes if write.increments and write.results}
+        flag, found = self.parts(poll.address), []
+        for write in self.writes if tickets else ():
+            if write.address and (write.address is poll.address or may_overlap(flag, self.parts(write.address), 4)):
+                for condition in self.conditions_for(write):
+                    drawn = (
+                        tickets[node]
+                        for node in x.walk(condition, into=lambda node: node.op != "load")
+                        if node in tickets
+                    )
+                    found += [(ticket, condition) for ticket in drawn if ticket.address is not poll.address]
+        before = [pair for pair in found if self.leads_to(pair[0].site, poll.access.site)]
+        return max(before, key=lambda pair: pair[0].site, default=None)
+
+    def _waits_before(self, write: Access) -> list[tuple[Poll, tuple[int, ...]]]:
+        """The waits on the word that `write` writes which come before it, each with the sites that read it."""
+        polls = (
+            poll for spin in self.spin_loops if not spin.bound for poll in spin.polls if poll.address is write.address
+        )
+        reads = [access.site for access in self.program.accesses if access.address is write.address and access.results]
+        return [
+            (
+                poll,
+                tuple(
+                    site
+                    for site in reads
+                    if site != write.site and (site == poll.access.site or self.leads_to(site, write.site))
+                ),
+            )
+            for poll in polls
+            if poll.access.kind != "try-wait" and self.leads_to(poll.access.site, write.site)
+        ]
 
     def _in_a_loop(self, access: Access) -> bool:
         return access not in self.writes or self.flow.block_of[access.site].loop is not None

@@ -150,6 +150,7 @@ class Snapshot:
     call_stacks: dict[Thread, list[int]] = field(default_factory=dict)
     memory: dict[Space, Memory] = field(default_factory=dict)
     source: Source | None = None
+    used_registers: set[tuple[Thread, str]] = field(default_factory=set)  # a bundle keeps only these
     # What was asked for and is not there: the list for the next capture.
     absent_registers: set[Thread] = field(default_factory=set)
     absent_memory: set[tuple[Space, int, int]] = field(default_factory=set)
@@ -164,6 +165,12 @@ class Snapshot:
             else:
                 self.absent_registers.add(thread)
         return self.lane_registers.get(thread)
+
+    def register(self, thread: Thread, name: str) -> int | None:
+        value = (self.registers(thread) or {}).get(name)
+        if value is not None:
+            self.used_registers.add((thread, name))
+        return value
 
     def return_addresses(self, thread: Thread) -> list[int] | None:
         """Innermost first."""

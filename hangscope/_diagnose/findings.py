@@ -1,0 +1,132 @@
+"""What a diagnosis says. These are plain data: the JSON report is their fields."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from hangscope._snapshot.model import Dim3
+
+
+@dataclass
+class Wait:
+    """One CTA's unsatisfied poll of one address."""
+
+    cta: Dim3
+    space: str
+    address: int | None
+    observed: int | None
+    expected: int | None
+    relation: str | None
+    bits: int
+    observed_from: str | None
+    offset: int  # the polling instruction's
+
+
+@dataclass
+class Code:
+    """One instruction."""
+
+    offset: int
+    instruction: str
+    function: str | None = None  # None in the kernel itself
+    source: list[str] = field(default_factory=list)  # file:line, then where that was inlined
+
+
+@dataclass
+class SuspectStore(Code):
+    ctas: list[Dim3] = field(default_factory=list)  # those in which it hits a stuck counter
+    hits: bool | None = None  # None where its address is not known
+    after_wait: bool = False
+    separated: bool = False  # by a grid-wide sync, or because only the last to arrive runs it
+
+
+@dataclass
+class Line(Code):
+    role: str | None = None  # increment, poll, abort-check, back-edge, store, sync or fault
+    threads: int = 0  # how many stand here
+
+
+@dataclass
+class Threads:
+    """Threads of a CTA that stand at one place."""
+
+    threads: list[tuple[int, int]]  # first and last, flat within the CTA
+    state: str
+    at: Code | None
+    barrier: int | None = None
+    barrier_count: int | None = None
+    gives_up: bool = False
+
+
+@dataclass
+class Layout:
+    """CTAs whose threads stand alike."""
+
+    ctas: list[Dim3]
+    state: str  # stuck, waiting or running
+    threads: list[Threads]
+
+
+@dataclass
+class CounterRun:
+    first: int
+    last: int
+    value: int | None
+    expected: int | None
+    arrivals: int | None
+    state: str  # stuck, finished, in-use or unknown
+
+
+@dataclass
+class Counters:
+    base: int | None
+    base_from: str | None
+    index: str | None
+    stride: int
+    bits: int
+    length: int | None
+    runs: list[CounterRun]
+
+
+@dataclass
+class Finding:
+    cause: str
+    certainty: str
+    kernel: str
+    ctas: list[Dim3]
+    waits: list[Wait]
+    suspect_stores: list[SuspectStore]
+    victim: bool = False
+    blocked_by: str | None = None  # the root cause's kernel
+    grid: int = 0  # index into Diagnosis.kernels
+    signature: str = ""
+    facts: dict[str, Any] = field(default_factory=dict)
+    counters: Counters | None = None
+    chain: list[Threads] = field(default_factory=list)  # from the furthest victim in a CTA to the root
+    code: list[Line] = field(default_factory=list)
+
+
+@dataclass
+class KernelState:
+    kernel: str
+    demangled: str
+    device: int
+    grid_id: int
+    grid: Dim3
+    block: Dim3
+    cluster: Dim3 | None
+    target: str | None
+    complete: bool
+    resident: int
+    # Absent CTAs before this flat index have exited, and the rest have not started; None if that is not known.
+    started: int | None
+    inferred_from: str | None  # all-resident, free-sms or launch-order
+    layouts: list[Layout]
+    code_problem: str | None
+    invalid_for_device: list[str]  # opcodes that this device cannot run
+
+
+@dataclass
+class Diagnosis:
+    findings: list[Finding]
+    kernels: list[KernelState]
+    spin_loops: list[dict[str, Any]] = field(default_factory=list)  # of code that no captured thread is known to run
