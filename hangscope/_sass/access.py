@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from hangscope._sass import expression as x
 from hangscope._sass.expression import Expr, constant, make
-from hangscope._sass.operands import Operands, is_predicate
-from hangscope._sass.semantics import narrow, unknown
+from hangscope._sass.operands import Operands, bank_word, is_predicate
+from hangscope._sass.semantics import bank_part, narrow, unknown
 
 _SPACES = {"G": "global", "S": "shared", "L": "local", "": "generic"}
 _KINDS = {"LD": "load", "ST": "store", "ATOM": "atomic", "RED": "atomic"}
@@ -19,6 +19,8 @@ MEMORY_OPCODES = frozenset(_PLAIN) | _ASYNCHRONOUS | {"SYNCS"}
 _SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "U64": 8, "S64": 8, "F64": 8, "128": 16}
 _OPERATIONS = ("ADD", "INC", "DEC", "MIN", "MAX", "AND", "OR", "XOR", "EXCH", "CAS", "CAST", "ARRIVE")
 _SHARED_WINDOW = (0x18, 0x1C)  # in bank 0; later targets have special registers for it
+# By oldest architecture: where bank 0 holds a generic pointer to itself, and the offset that it points at.
+_PARAMETER_WINDOWS = {100: (0x348, 0x380), 90: (0x198, 0x210), 0: (0x40, 0)}
 SHARED_OFFSET_MASK = 0xFFFFFF  # the bits above hold the CTA's rank in its cluster
 
 
@@ -102,6 +104,12 @@ def _plain(step: Operands, kind: str, space: str) -> list[Access]:
     if make("low", address).flags & x.STACK and space in ("local", "generic"):
         _stack(step, kind, make("low", address), size, (before if kind != "store" else after)[0])
         return []
+    if space == "generic" and kind == "load" and (offset := _parameter_offset(step, address)):
+        for word in range(max(1, size // 4)):
+            kinds = [modifier for modifier in modifiers if modifier in ("U8", "S8", "U16", "S16")]
+            part = bank_part(0, offset, kinds[0]) if kinds else bank_word(0, x.add(offset, constant(4 * word)))
+            step.put(before[0], part, word)
+        return []
     if space == "generic":
         space, address = _resolve_generic(address)
     strong = kind == "atomic" or "STRONG" in modifiers or "MMIO" in modifiers
@@ -118,6 +126,9 @@ def _plain(step: Operands, kind: str, space: str) -> list[Access]:
         elif access.operation in ("CAS", "CAST"):
             access.compare = read(after[0])
     unknown(step)
+    if step.instruction.opcode == "ATOM" and space == "global" and "CAST" not in modifiers:
+        # The predicate says that no fallback for shared or local memory is needed.
+        step.put(step.operands[0] if is_predicate(step.operands[0]) else "PT", x.TRUE)
     if before and not before[0].startswith("RZ"):
         words = range(max(1, size // 4))
         details = (Loaded(step.site, word, space, size, strong) for word in words)
@@ -145,6 +156,15 @@ def _stack(step: Operands, kind: str, address: Expr, size: int, register: str) -
             step.writes[slot] = step.word(register, word)
         elif slot in step.state:
             step.put(register, _extended(x.assuming(step.guard, step.state[slot]), step.modifiers, unsigned=True), word)
+
+
+def _parameter_offset(step: Operands, address: Expr) -> Expr | None:
+    """The place in bank 0 that a pointer to a __grid_constant__ parameter names."""
+    pointer, start = next(pair for oldest, pair in _PARAMETER_WINDOWS.items() if (step.architecture or 0) >= oldest)
+    window, low = bank_word(0, constant(pointer)), make("low", address)
+    if x.linear_form(low)[0].get(window) != 1:
+        return None
+    return x.substitute(low, {window: constant(start)})
 
 
 def _resolve_generic(address: Expr) -> tuple[str, Expr]:

@@ -2,6 +2,7 @@
 
 from hangscope._sass import expression as x
 from hangscope._sass.expression import Expr, make
+from hangscope._sass.operands import special
 from hangscope._sass.program import Program
 
 _INFIX = {"and": "&", "or": "|", "xor": "^", "mul": "*", "mul64": "*", "add64": "+", "eq": "=="}
@@ -10,7 +11,8 @@ _INFIX |= (
 )
 _OPPOSITE = {"==": "!=", "<": ">="}
 _SPECIALS = {"TID": "threadIdx", "CTAID": "blockIdx", "LANEID": "lane", "CgaCtaId": "clusterRank"}
-_MAX_NODES = 40
+_MAX_LEVELS, _MAX_TERMS, _LONGEST = 12, 10, 140
+_RANK_IN_ADDRESS = 1 << 24  # a shared address holds the CTA's rank in its cluster above the offset
 
 
 def launch_size_offsets(program: Program) -> dict[int, tuple[str, int]]:
@@ -26,7 +28,17 @@ def launch_size_offsets(program: Program) -> dict[int, tuple[str, int]]:
 
 
 def describe(program: Program, node: Expr, names: dict[Expr, str] | None = None) -> str:
-    return _Writer(program, names or {}).text(node)
+    """A long expression loses its innermost parts, so that its outline stays."""
+    shown = "..."
+    for levels in range(1, _MAX_LEVELS):
+        writer = _Writer(program, names or {}, levels)
+        text = writer.text(node)
+        if len(text) > _LONGEST and levels > 1:
+            break
+        shown = text
+        if not writer.was_cut:
+            break
+    return shown
 
 
 def describe_address(program: Program, address: Expr) -> str:
@@ -45,9 +57,14 @@ def unresolved_in(program: Program, root: Expr) -> set[str]:
             if node.op == "carried":
                 loop = program.header_of(node).loop
                 pending += (program.initial_value(node), program.next_value(node, loop)) if loop else ()
-            elif node.op == "opaque":
+            elif node.op == "opaque" and not _is_token(program, node):
                 reasons.add(_why_opaque(program, node))
     return reasons
+
+
+def _is_token(program: Program, node: Expr) -> bool:
+    """The state of an mbarrier, as an arrival loaded it."""
+    return len(node.detail) == 2 and program.flow.instructions[node.detail[0]].opcode == "SYNCS"
 
 
 def _why_opaque(program: Program, node: Expr) -> str:
@@ -57,25 +74,36 @@ def _why_opaque(program: Program, node: Expr) -> str:
     return f"result of {program.flow.instructions[site].opcode}"
 
 
+def _has_loose_operator(text: str) -> bool:
+    depth = 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == " " and not depth:
+            return True
+    return False
+
+
 class _Writer:
-    def __init__(self, program: Program, names: dict[Expr, str]) -> None:
-        self.program, self.names = program, names
-        self.budget = _MAX_NODES
+    def __init__(self, program: Program, names: dict[Expr, str], levels: int) -> None:
+        self.program, self.names, self.levels = program, names, levels
+        self.was_cut = False
 
     def text(self, node: Expr, nested: bool = False) -> str:
-        self.budget -= 1
         if node in self.names:
             return self.names[node]
         if node.op == "constant":
             value = node.detail if node.detail >> 32 or node.detail == 1 << 31 else x.signed(node.detail)
             return str(value) if abs(value) < 1024 or value % 1000 == 0 else hex(value)
-        if self.budget < 0:
+        if node.op == "pack" and (node.args[0] in self.names or node.args[1].op != "constant"):
+            return self.text(node.args[0], nested)
+        if self.levels <= 0 and node.depth > 2:
+            self.was_cut = True
             return "..."
+        self.levels -= 1
         simple = self._atom(node)
-        if simple:
-            return simple
-        compound = self._compound(node)
-        return f"({compound})" if nested and " " in compound else compound
+        text = simple or self._compound(node)
+        self.levels += 1
+        return f"({text})" if nested and not simple and _has_loose_operator(text) else text
 
     def _atom(self, node: Expr) -> str | None:
         if node.op == "bank":
@@ -90,7 +118,9 @@ class _Writer:
             return f"{_SPECIALS.get(name, f'SR_{name}')}{dot}{axis.lower()}"
         if node.op == "load":
             address = x.add(make("low", node.args[0]), x.constant(4 * node.detail.word))
-            return f"{node.detail.space}[{self.text(address)}]"
+            word = f"{node.detail.space}[{self.text(address)}]"
+            is_atomic = self.program.flow.instructions[node.detail.site].opcode.startswith("ATOM")
+            return f"atomic({word})" if is_atomic else word
         if node.op in ("opaque", "carried", "clock", "phase"):
             instruction = self.program.flow.instructions[node.detail if node.op == "phase" else node.detail[0]]
             held = node.detail[1] if node.op in ("opaque", "carried") and isinstance(node.detail[1], str) else node.op
@@ -99,8 +129,6 @@ class _Writer:
             return str(node.detail)
         if node.op == "symbol":
             return str(node.detail[0])
-        if node.op == "pack" and (node.args[0] in self.names or node.args[1].op != "constant"):
-            return self.text(node.args[0], nested=True)
         return None
 
     def _compound(self, node: Expr) -> str:
@@ -119,12 +147,14 @@ class _Writer:
 
     def _infix(self, symbol: str, node: Expr) -> str:
         left, right = (self.text(argument, nested=True) for argument in node.args)
-        return f"{left}*{right}" if symbol == "*" else f"{left} {symbol} {right}"
+        return "*".join(sorted((left, right))) if symbol == "*" else f"{left} {symbol} {right}"
 
     def _sum(self, node: Expr) -> str:
         terms, offset = x.linear_form(node)
-        parts = []
-        for term, weight in terms.items():
+        if terms.get(special("CgaCtaId")) == _RANK_IN_ADDRESS:
+            del terms[special("CgaCtaId")]
+        parts = [(True, False, "...")] if len(terms) > _MAX_TERMS else []
+        for term, weight in sorted(terms.items(), key=lambda pair: pair[0].depth)[:_MAX_TERMS]:
             factor, text = x.signed(weight), self.text(term, nested=True)
             first = factor == 1 and term.op in ("bank", "load", "entry")
             parts.append((not first, factor < 0, text if abs(factor) == 1 else f"{abs(factor)}*{text}"))

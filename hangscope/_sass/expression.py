@@ -172,6 +172,9 @@ def linear_form(root: Expr) -> tuple[dict[Expr, int], int]:
         elif not _is_linear(node):
             if weight:
                 terms[node] = weight
+        elif node.op == "xor":  # a complement is minus the value, less one
+            weights[node.args[0]] = weights.get(node.args[0], 0) - weight
+            offset -= weight
         elif node.op == "add":
             for argument in node.args:
                 weights[argument] = weights.get(argument, 0) + weight
@@ -185,6 +188,8 @@ def signed(value: int, bits: int = 32) -> int:
 
 
 def _is_linear(node: Expr) -> bool:
+    if node.op == "xor":
+        return node.args[1] is ONES
     return node.op == "add" or (node.op == "mul" and node.args[1].op == "constant")
 
 
@@ -235,6 +240,8 @@ def _and(left: Expr, right: Expr) -> Expr | None:
         return left
     if right.op == "constant" and _has_constant(left, "and"):
         return make("and", left.args[0], make("and", left.args[1], right))
+    if _has_constant(left, "permute") and value_of(right) in (0xFF, 0xFFFF):
+        return make("permute", left, constant(0x4440 if right.detail == 0xFF else 0x4410))
     return None
 
 
@@ -282,6 +289,43 @@ def _shift(value: Expr, amount: Expr) -> Expr | None:
     return value if amount is ZERO or value is ZERO else None
 
 
+def _shift_right(value: Expr, amount: Expr) -> Expr | None:
+    bits = value_of(amount)
+    if bits and bits < 32 and _has_constant(value, "mul") and value.args[1].detail == 1 << bits:
+        return make("and", value.args[0], constant(MASK32 >> bits))
+    return _shift(value, amount)
+
+
+def _byte(source: Expr, choice: int) -> tuple[Expr, int]:
+    """The word and the selector that a byte comes from, through earlier permutes. Bit 3 asks for its sign."""
+    word, sign = make("high" if choice & 4 else "low", source), choice & 8
+    if _has_constant(word, "permute"):
+        word, inner = _byte(word.args[0], word.args[1].detail >> 4 * (choice & 3) & 15)
+        choice = inner | sign
+    elif _has_constant(word, "and") and (mask := word.args[1].detail >> 8 * (choice & 3) & 0xFF) in (0, 0xFF):
+        return _byte(word.args[0], choice & 11) if mask else (ZERO, 0)
+    is_zero = word is ZERO or (word.boolean and choice & 11)
+    return (ZERO, 0) if is_zero else (word, choice & 11)
+
+
+def _permute(source: Expr, selector: Expr) -> Expr | None:
+    """Unoptimised code keeps bools and chars in half a register, beside whatever was there before."""
+    if selector.op != "constant":
+        return None
+    picks = [_byte(source, selector.detail >> 4 * position & 15) for position in range(4)]
+    words = sorted(dict.fromkeys(word for word, _ in picks), key=lambda word: word is ZERO)
+    if len(words) > 2:
+        return None
+    low, high = (*words, ZERO)[:2]
+    if high is ZERO and all(word is ZERO or choice == position for position, (word, choice) in enumerate(picks)):
+        return make("and", low, constant(sum(0xFF << 8 * at for at, (word, _) in enumerate(picks) if word is low)))
+    chosen = constant(sum((choice | 4 * (word is not low)) << 4 * at for at, (word, choice) in enumerate(picks)))
+    if high is ZERO and low.op == "select" and any(arm.op in ("constant", "permute") for arm in low.args[1:]):
+        return select(low.args[0], make("permute", low.args[1], chosen), make("permute", low.args[2], chosen))
+    simpler = make("pack", low, high)
+    return None if (simpler, chosen) == (source, selector) else make("permute", simpler, chosen)
+
+
 _RULES: dict[str, Callable[..., Expr | None]] = {
     "add": _add,
     "mul": _multiply,
@@ -295,5 +339,7 @@ _RULES: dict[str, Callable[..., Expr | None]] = {
     "add64": lambda left, right: left if right is ZERO else None,
     "mul64": lambda left, right: left if right is ONE else ZERO if right is ZERO else None,
     **dict.fromkeys(("lt", "lts", "lts64"), lambda left, right: FALSE if left is right else None),
-    **dict.fromkeys(("shr", "sar", "shl64", "shr64", "sar64"), _shift),
+    **dict.fromkeys(("sar", "shl64", "shr64", "sar64"), _shift),
+    "shr": _shift_right,
+    "permute": _permute,
 }

@@ -7,6 +7,7 @@ to a lower number is a loop's back edge.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from hangscope._sass.instruction import INSTRUCTION_SIZE, Instruction
 from hangscope._sass.listing import Function
@@ -151,7 +152,7 @@ class Flow:
     def _straight_line(self, function: Function, offset: int) -> list[Instruction]:
         if function not in self._leaders:
             offsets = sorted(function.instructions)
-            self._next_offset[function] = dict(zip(offsets, offsets[1:], strict=False))
+            self._next_offset[function] = dict(pairwise(offsets))
             self._leaders[function] = set(self._branch_targets(function))
         leaders, following = self._leaders[function], self._next_offset[function]
         run = [function.instructions[offset]]

@@ -52,7 +52,8 @@ def on_entry(register: str) -> Expr:
 class Operands:
     """Writes take effect at `commit`, so an instruction never reads its own results."""
 
-    def __init__(self, instruction: Instruction, site: int, state: State) -> None:
+    def __init__(self, instruction: Instruction, site: int, state: State, architecture: int | None = None) -> None:
+        self.architecture = architecture
         self.instruction, self.site, self.state = instruction, site, state
         self.modifiers, self.operands = instruction.modifiers, instruction.operands
         self.writes: State = {}

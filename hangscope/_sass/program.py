@@ -172,7 +172,7 @@ class Program:
     def _execute(self, sites: range, state: State) -> list[Access]:
         accesses = []
         for site in sites:
-            step = Operands(self.flow.instructions[site], site, state)
+            step = Operands(self.flow.instructions[site], site, state, self.flow.root.architecture)
             if step.instruction.opcode in MEMORY_OPCODES:
                 accesses += perform(step)
             else:

@@ -8,7 +8,7 @@ from functools import cache
 from hangscope._sass import expression as x
 from hangscope._sass.expression import Expr, constant, make
 from hangscope._sass.instruction import Instruction
-from hangscope._sass.operands import Handler, Operands, is_predicate, register_name, special
+from hangscope._sass.operands import Handler, Operands, bank_word, is_predicate, register_name, special
 
 HANDLERS: dict[str, Handler] = {}
 _31, _32 = constant(31), constant(32)
@@ -16,7 +16,40 @@ _BARRIER_RESULT = "barrier result"
 
 # Their first operand is read, not written.
 _NO_RESULT = frozenset(
-    ["ACQBULK", "BPT", "BRA", "BREAK", "BRX", "BRXU", "BSSY", "BSYNC", "CALL", "CCTL", "DEPBAR", "ENDCOLLECTIVE", "ERRBAR", "EXIT", "FENCE", "JMP", "JMX", "KILL", "MEMBAR", "NANOSLEEP", "NANOTRAP", "NOP", "PREEXIT", "R2B", "RET", "SETCTAID", "UCGABAR_ARV", "UCGABAR_WAIT", "USETSHMSZ", "WARPGROUP", "WARPSYNC", "YIELD"]
+    [
+        "ACQBULK",
+        "BPT",
+        "BRA",
+        "BREAK",
+        "BRX",
+        "BRXU",
+        "BSSY",
+        "BSYNC",
+        "CALL",
+        "CCTL",
+        "DEPBAR",
+        "ENDCOLLECTIVE",
+        "ERRBAR",
+        "EXIT",
+        "FENCE",
+        "JMP",
+        "JMX",
+        "KILL",
+        "MEMBAR",
+        "NANOSLEEP",
+        "NANOTRAP",
+        "NOP",
+        "PREEXIT",
+        "R2B",
+        "RET",
+        "SETCTAID",
+        "UCGABAR_ARV",
+        "UCGABAR_WAIT",
+        "USETSHMSZ",
+        "WARPGROUP",
+        "WARPSYNC",
+        "YIELD",
+    ]
 )
 # Floating-point work: nothing is gained by remembering what it was computed from.
 _BULK = re.compile(r"[DF](FMA|MUL|ADD)|H(FMA|MUL|ADD)2|\w+MMA$|F2FP|LDSM")
@@ -86,7 +119,7 @@ def _result_words(opcode: str, modifiers: tuple[str, ...]) -> int:
         return 2 if "F64" in modifiers[:1] else 1
     if opcode.startswith(("TEX", "TLD", "SULD")) or "128" in modifiers or "256" in modifiers:
         return 4
-    wide = {"64", "WIDE", "U64", "S64"} | ({"F64"} if opcode.startswith("ATOM") else set())
+    wide = {"64", "WIDE", "U64", "S64", "TRANS64"} | ({"F64"} if opcode.startswith("ATOM") else set())
     return 2 if wide & set(modifiers) or opcode in ("DADD", "DMUL", "DFMA", "LEPC") else 1
 
 
@@ -127,11 +160,16 @@ def _move(step: Operands) -> None:
     for word in range(2 if both else _result_words(opcode, modifiers)):
         step.put(result, step.word(source, word), word)
     for kind in {"U8", "S8", "U16", "S16"} & set(modifiers):
-        offset = step.word(source).args[0]
-        whole = x.atom("bank", step.word(source).detail, x.PARAMETER, (make("and", offset, constant(0xFFFFFFFC)),))
-        step.put(result, narrow(make("shr", whole, make("mul", make("and", offset, constant(3)), constant(8))), kind))
+        if (whole := step.word(source)).op != "bank":
+            return unknown(step)
+        step.put(result, bank_part(whole.detail, whole.args[0], kind))
     if is_predicate(step.operands[0]):
         step.put(step.operands[0], step.opaque("differs", boolean=True))
+
+
+def bank_part(bank: int, offset: Expr, kind: str) -> Expr:
+    whole = bank_word(bank, make("and", offset, constant(0xFFFFFFFC)))
+    return narrow(make("shr", whole, make("mul", make("and", offset, constant(3)), constant(8))), kind)
 
 
 def narrow(value: Expr, kind: str) -> Expr:
@@ -347,8 +385,7 @@ def _permute(step: Operands) -> None:
     if step.modifiers:
         return unknown(step)
     low, selector, high = map(step.word, step.operands[1:])
-    whole = {0x3210: low, 0x7654: high}.get(x.value_of(selector) or 0)
-    step.put(step.operands[0], whole or make("permute", make("pack", low, high), selector))
+    step.put(step.operands[0], make("permute", make("pack", low, high), selector))
 
 
 def _low_bits(count: Expr) -> Expr:

@@ -10,6 +10,8 @@ from hangscope._sass.expression import Expr, make
 from hangscope._sass.flow import Loop
 from hangscope._sass.program import Program
 
+_MAX_DEPTH = 160
+
 
 class SteadyState:
     def __init__(self, program: Program, loop: Loop, reads: list[Access], stores: list[Access]) -> None:
@@ -18,6 +20,7 @@ class SteadyState:
         self._settled: dict[Expr, Expr] = {}
         self._relayed: dict[Expr, Expr] = {}
         self._open: set[Expr] = set()
+        self._depth = 0
         # Reads of one address see one value, so the first stands for them all.
         self.first_read: dict[Access, Access] = {}
         firsts: dict[tuple[Expr | None, int], Access] = {}
@@ -50,9 +53,12 @@ class SteadyState:
         if node in self._open or not node.flags & (x.LOAD | x.CARRIED):
             return node
         if node not in self._settled:
-            self._open.add(node)
-            self._settled[node] = self._rewrite(node) if len(self._open) < 250 else node
-            self._open.remove(node)
+            # Only a carried value closes a cycle: any other node may be met again inside its own last turn.
+            self._open.update([node] if node.op == "carried" else ())
+            self._depth += 1
+            self._settled[node] = self._rewrite(node) if self._depth < _MAX_DEPTH else node
+            self._depth -= 1
+            self._open.discard(node)
         return self._settled[node]
 
     def unchanged(self, carried: Expr) -> Expr:
