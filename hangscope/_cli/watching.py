@@ -1,0 +1,119 @@
+"""What `run` and `watch` share: their options, and the watcher made from them."""
+
+import argparse
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from hangscope._cli.console import positive_integer, positive_seconds, say
+
+if TYPE_CHECKING:
+    from hangscope._capture.many import Captured
+    from hangscope._capture.processes import Process
+    from hangscope._watch.routes import DebuggerRoute, PipeRoute
+    from hangscope._watch.shelf import Shelf
+    from hangscope._watch.signs import Sign
+    from hangscope._watch.watcher import Watcher
+
+
+def add_watch_arguments(parser: argparse.ArgumentParser, *, most_captures: int) -> None:
+    add = parser.add_argument
+    add("--timeout", metavar="SECONDS", type=positive_seconds, default=300.0, help="a stall's length (default: 300)")
+    add("--heartbeat", metavar="FILE", type=Path, help="take touches of this file as signs of life, and not output")
+    add(
+        "-o",
+        "--output",
+        metavar="FOLDER",
+        type=Path,
+        default=Path("hangscope-captures"),
+        help="where captures go (default: %(default)s)",
+    )
+    add(
+        "--max-captures",
+        metavar="N",
+        type=positive_integer,
+        default=most_captures,
+        help="stop watching after this many stalls (default: %(default)s)",
+    )
+    add(
+        "--max-size",
+        metavar="MIB",
+        type=positive_integer,
+        default=2048,
+        help="start no capture once the folder holds this much (default: %(default)s)",
+    )
+    add("--on-stall", metavar="COMMAND", help="a shell command to run after a stall is captured")
+    add("--kill", action="store_true", help="end the job after a capture that shows a hang of its own making")
+    add("--cuda-gdb", metavar="PATH", type=Path, help="the cuda-gdb to use")
+    add(
+        "--deadline",
+        metavar="SECONDS",
+        type=positive_seconds,
+        default=120.0,
+        help="give up on one capture after this long (default: 120)",
+    )
+
+
+def make_shelf(arguments: argparse.Namespace) -> "Shelf":
+    from hangscope._watch.shelf import Shelf
+
+    return Shelf(arguments.output, arguments.max_captures, arguments.max_size * 2**20)
+
+
+def make_watcher(
+    arguments: argparse.Namespace,
+    root: "Process",
+    route: "DebuggerRoute | PipeRoute",
+    shelf: "Shelf",
+    *,
+    output_sign: "Sign",
+    stop: threading.Event,
+    show: Callable[[list["Captured"]], object],
+    signals_held: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> "Watcher":
+    from hangscope._watch.alarm import Alarm
+    from hangscope._watch.routes import Scene
+    from hangscope._watch.signs import file_marks
+    from hangscope._watch.watcher import Watcher, load_of
+
+    sign = (lambda: file_marks([arguments.heartbeat])) if arguments.heartbeat else output_sign
+    alarm = Alarm(arguments.timeout, sign, lambda: load_of(root))
+
+    def tell(text: str) -> None:
+        with alarm.own_output():
+            say(text)
+
+    def report(stall: Path, captures: list["Captured"]) -> None:
+        try:
+            for name, words in (("report.txt", []), ("report.json", ["--json"])):
+                with (stall / name).open("w", encoding="utf-8") as file:
+                    report_captures(default_report_arguments(words), captures, file)
+        finally:
+            with alarm.own_output():
+                show(captures)
+
+    scene = Scene(alarm, stop, tell, signals_held, arguments.deadline, getattr(arguments, "kernel_log", None))
+    return Watcher(root, scene, route, shelf, report, arguments.on_stall, arguments.kill)
+
+
+def default_report_arguments(words: list[str]) -> argparse.Namespace:
+    from hangscope._cli.output import add_report_arguments
+
+    parser = argparse.ArgumentParser()
+    add_report_arguments(parser)
+    return parser.parse_args(words)
+
+
+def report_captures(arguments: argparse.Namespace, captures: list["Captured"], stream: TextIO) -> int:
+    from hangscope._cli.output import report
+
+    status = report(
+        arguments,
+        [(str(each.path), each.snapshot) for each in captures if each.snapshot],
+        unreadable=[(f"process {each.process.pid}", each.failure) for each in captures if each.failure],
+        stream=stream,
+    )
+    stream.flush()
+    return status

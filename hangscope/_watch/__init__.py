@@ -1,0 +1,1 @@
+"""Watches a job, and captures it when it stalls."""
