@@ -1,13 +1,13 @@
 """Opens a file as whatever its content says it is."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from hangscope import _elf
 from hangscope._capture.core import read_core
-from hangscope._capture.unpack import unpacked
+from hangscope._capture.unpack import is_compressed, unpacked
 from hangscope._errors import HangscopeError
 from hangscope._snapshot.model import Snapshot
 from hangscope._snapshot.store import read_snapshot
@@ -48,17 +48,37 @@ def kind_of(file: BinaryIO) -> str:
     return "snapshot" if start.startswith(b"PK") else "archive" if start[257:262] == b"ustar" else "text"
 
 
-def open_snapshot(path: Path) -> Snapshot:
+def is_plain_text(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(512)
+            return bool(start) and b"\0" not in start and not is_compressed(start)
+    return False
+
+
+def open_snapshots(path: Path) -> Iterator[tuple[str, Snapshot]]:
+    """Each capture in the file, with its name. Only a bundle can hold several."""
     warnings: list[str] = []
     with naming(path):
         file = open_unpacked(path, warnings)
-        kind = kind_of(file)
-        if kind == "core":
-            snapshot = read_core(file)
-        elif kind == "snapshot":
-            with file:
-                snapshot = read_snapshot(file)
-        else:
-            raise HangscopeError("it is not a GPU core or a hangscope snapshot")
-    snapshot.warnings[:0] = warnings
-    return snapshot
+        for member, snapshot in _read(file, kind_of(file)):
+            snapshot.warnings[:0] = warnings
+            yield f"{path}:{member}" if member else str(path), snapshot
+
+
+def open_snapshot(path: Path) -> Snapshot:
+    return next(open_snapshots(path))[1]
+
+
+def _read(file: BinaryIO, kind: str) -> Iterator[tuple[str | None, Snapshot]]:
+    if kind == "core":
+        yield None, read_core(file)  # the file stays open for its lazy reads
+        return
+    with file:
+        if kind == "snapshot":
+            yield None, read_snapshot(file)
+            return
+        from hangscope._capture.log import read_log, read_log_archive
+
+        yield None, read_log_archive(file) if kind == "archive" else read_log([file])

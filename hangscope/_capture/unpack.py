@@ -25,6 +25,10 @@ _OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {
 }
 
 
+def is_compressed(start: bytes) -> bool:
+    return start.startswith(tuple(_OPENERS))
+
+
 def unpacked(file: BinaryIO, warn: Callable[[str], None]) -> BinaryIO:
     """The file itself, if it is not compressed."""
     start = file.read(8)

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from hangscope._diagnose.counters import decode_counters, suspect_stores
@@ -92,7 +93,7 @@ def _word_of(party: Party, address: int | None) -> Word:
 def _chain(parties: list[Party], root: Root) -> list[Threads]:
     """The longest way from a waiting party to the root, or round it if it is a cycle."""
     start = max(parties[:64], key=lambda party: len(_path(party, root)), default=None)
-    return [threads_of(party) for party in _path(start, root)] if start else []
+    return [replace(threads_of(party), cta=party.cta) for party in _path(start, root)] if start else []
 
 
 def _path(start: Party, root: Root) -> list[Party]:

@@ -55,6 +55,7 @@ class Threads:
     barrier: int | None = None
     barrier_count: int | None = None
     gives_up: bool = False
+    cta: Dim3 | None = None  # in a chain of waits
 
 
 @dataclass

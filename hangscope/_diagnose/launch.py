@@ -28,7 +28,7 @@ def library_of(module: Module) -> Library:
 
 
 class Launch:
-    def __init__(self, snapshot: Snapshot, number: int, libraries: dict[int, Library]) -> None:
+    def __init__(self, snapshot: Snapshot, number: int, libraries: dict[int, Library] | None) -> None:
         self.snapshot, self.number = snapshot, number
         self.grid = grid = snapshot.grids[number]
         self.device = snapshot.device_of(grid)
@@ -39,7 +39,7 @@ class Launch:
         self.code_problem: str | None = None
         self.library = Library()
         try:
-            if grid.module is not None:
+            if grid.module is not None and libraries is not None:
                 if grid.module not in libraries:
                     libraries[grid.module] = library_of(snapshot.modules[grid.module])
                 self.library = libraries[grid.module]

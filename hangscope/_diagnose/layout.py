@@ -1,13 +1,14 @@
 """Says where a grid's threads stand, with CTAs that stand alike put together."""
 
-from hangscope._diagnose.findings import Code, KernelState, Layout, Threads
+from hangscope._diagnose.findings import Code, Diagnosis, KernelState, Layout, Threads
 from hangscope._diagnose.launch import Launch
+from hangscope._diagnose.occupancy import occupancy_of
 from hangscope._diagnose.party import Party
 from hangscope._diagnose.roster import Roster
 from hangscope._diagnose.syncs import Barrier
 from hangscope._sass.kernel import Kernel
 from hangscope._sass.names import demangle
-from hangscope._snapshot.model import flatten, volume
+from hangscope._snapshot.model import Snapshot, flatten, volume
 
 _TENSOR_MEMORY_OPCODES = ("UTC", "LDTM", "STTM")  # tcgen05
 _NO_TENSOR_MEMORY = (120, 121)
@@ -63,7 +64,7 @@ def kernel_state(roster: Roster) -> KernelState:
             place = (party.state, party.pc if site is None else site)
             places[place] = party, party.threads | places.get(place, (party, 0))[1]
         stuck, waits = (
-            any(not party.is_free for party in parties),
+            any(not party.is_free and party.state != "running" for party in parties),
             any(party.state == "spin" or party.gives_up for party in parties),
         )
         state = "stuck" if stuck else "waiting" if waits else "running"
@@ -97,3 +98,9 @@ def kernel_state(roster: Roster) -> KernelState:
         code_problem=launch.code_problem or (None if launch.kernel else "the kernel's code was not captured"),
         invalid_for_device=sorted(opcode for opcode in opcodes if opcode.startswith(_TENSOR_MEMORY_OPCODES)),
     )
+
+
+def bare_diagnosis(snapshot: Snapshot) -> Diagnosis:
+    """Where the threads are, with no use of the code."""
+    launches = [Launch(snapshot, number, None) for number in range(len(snapshot.grids))]
+    return Diagnosis([], [kernel_state(Roster(launch, occupancy_of(launch, launches))) for launch in launches])

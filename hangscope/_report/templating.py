@@ -4,12 +4,13 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from hangscope._report.phrases import FILTERS
 from hangscope._text import printable
 
 
 @cache
 def _environment() -> Environment:
-    return Environment(
+    environment = Environment(
         loader=PackageLoader("hangscope.templates", ""),
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -17,6 +18,8 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
         finalize=printable,
     )
+    environment.filters.update(FILTERS)
+    return environment
 
 
 def render_text(template: str, /, **context: object) -> str:

@@ -1,0 +1,72 @@
+"""hangscope analyze PATH..."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hangscope._cli.output import add_report_arguments, report, with_kernel_log
+from hangscope._errors import HangscopeError
+from hangscope._text import printable
+
+if TYPE_CHECKING:
+    from hangscope._snapshot.model import Snapshot
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="a snapshot, GPU core, bundle or cuda-gdb log; two captures of one process; or a folder of ranks",
+    )
+    parser.add_argument(
+        "--via", choices=["native", "cuda-gdb"], default="native", help="what reads a GPU core (default: native)"
+    )
+    parser.add_argument("--cuda-gdb", type=Path, metavar="PATH", help="the cuda-gdb for --via cuda-gdb")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write the small snapshot of a large core")
+    add_report_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.save and (len(arguments.paths) > 1 or arguments.paths[0].is_dir()):
+        arguments.parser.error("--save takes one input file")
+    for output in filter(None, (arguments.save, arguments.html, arguments.bundle)):
+        if output.exists() and any(path.exists() and output.samefile(path) for path in arguments.paths):
+            raise HangscopeError(f"{output} is an input: writing to it would destroy the capture")
+    from hangscope._capture.inputs import Inputs
+
+    inputs = Inputs(arguments.paths, partial(_open, arguments))
+    return report(arguments, inputs, unreadable=inputs.unreadable, are_ranks=inputs.are_ranks)
+
+
+def _open(arguments: argparse.Namespace, path: Path) -> Iterator[tuple[str, "Snapshot"]]:
+    from hangscope._capture.files import open_snapshots
+
+    opened = _through_cuda_gdb(path, arguments.cuda_gdb) if arguments.via == "cuda-gdb" else open_snapshots(path)
+    for source, snapshot in with_kernel_log(opened, arguments.kernel_log if arguments.save else None):
+        if arguments.save:
+            _save(snapshot, arguments.save)
+        yield source, snapshot
+
+
+def _through_cuda_gdb(path: Path, cuda_gdb: Path | None) -> Iterator[tuple[str, "Snapshot"]]:
+    from hangscope._capture.debugger import open_core_via_cuda_gdb
+
+    with open_core_via_cuda_gdb(path, cuda_gdb) as snapshot:
+        yield str(path), snapshot
+
+
+def _save(snapshot: "Snapshot", path: Path) -> None:
+    from hangscope._capture.baseline import record_baseline
+    from hangscope._report.document import diagnose_or_warn
+    from hangscope._snapshot.store import save_snapshot
+
+    if snapshot.source:
+        record_baseline(snapshot)
+    diagnose_or_warn(snapshot)  # whatever it reads is saved too
+    save_snapshot(snapshot, path)
+    print(f"Saved {printable(path)}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""The staged sample that `hangscope demo` opens."""
