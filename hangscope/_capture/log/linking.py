@@ -2,11 +2,14 @@
 
 import re
 from bisect import bisect_right
+from functools import cached_property
 
 from hangscope._capture.log.code import is_invented
 from hangscope._sass.listing import UNNAMED, Function
 from hangscope._snapshot.model import Grid, Snapshot
 from hangscope._snapshot.module import Listing, Module
+
+_ABSOLUTE_TARGET = re.compile(r"\b0x([0-9a-f]{9,16})$")
 
 
 class Linker:
@@ -21,6 +24,14 @@ class Linker:
     def function_at(self, pc: int) -> Function | None:
         index = bisect_right(self._starts, pc) - 1
         return self._functions[index] if index >= 0 and pc <= self._ends[index] else None
+
+    @cached_property
+    def _lacks_a_callee(self) -> bool:
+        calls = (
+            found for function in self._functions for found in function.instructions.values() if found.opcode == "CALL"
+        )
+        targets = (_ABSOLUTE_TARGET.search(call.text) for call in calls)
+        return any(target and not self.function_at(int(target[1], 16)) for target in targets)
 
     def link(self, grid: Grid, pc_in_kernel: int | None, pcs: set[int]) -> None:
         """The function of the outermost frame; else the one of the kernel's name; else the nameless one that runs."""
@@ -44,6 +55,9 @@ class Linker:
                 self._snapshot.warn(f"The log holds only part of the disassembly of {grid.name[:200]}.")
             if kernel.name == UNNAMED:
                 kernel.name = grid.name
+            elif self._lacks_a_callee:
+                grid.complete = False
+                self._snapshot.warn("The code calls functions that the log does not disassemble.")
         grid.module = 0 if self._functions else None
 
     def add_module(self) -> None:
