@@ -11,7 +11,7 @@ from hangscope._sass.semantics import bank_part, narrow, unknown
 _SPACES = {"G": "global", "S": "shared", "L": "local", "": "generic"}
 _KINDS = {"LD": "load", "ST": "store", "ATOM": "atomic", "RED": "atomic"}
 _PLAIN = {prefix + suffix: (kind, space) for prefix, kind in _KINDS.items() for suffix, space in _SPACES.items()}
-_PLAIN |= {"STAS": ("store", "shared"), "REDAS": ("atomic", "shared")}
+_PLAIN |= {"LDGMC": ("load", "global"), "STAS": ("store", "shared"), "REDAS": ("atomic", "shared")}
 # These complete an mbarrier's transaction or arrive on it, later and from another unit.
 _ASYNCHRONOUS = frozenset({"UTMALDG", "UBLKCP", "UBLKRED", "UTCBAR", "ARRIVES", "STAS", "REDAS", "UGETNEXTWORKID"})
 MEMORY_OPCODES = frozenset(_PLAIN) | _ASYNCHRONOUS | {"SYNCS"}

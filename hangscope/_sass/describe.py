@@ -1,5 +1,7 @@
 """Expressions as a reader would write them."""
 
+import struct
+
 from hangscope._sass import expression as x
 from hangscope._sass.expression import Expr, make
 from hangscope._sass.operands import special
@@ -9,6 +11,7 @@ _INFIX = {"and": "&", "or": "|", "xor": "^", "mul": "*", "mul64": "*", "add64": 
 _INFIX |= (
     dict.fromkeys(("lt", "lts", "lts64"), "<") | dict.fromkeys(("shr", "sar", "shr64", "sar64"), ">>") | {"shl64": "<<"}
 )
+_FLOAT_INFIX = {"ltf": "<", "lef": "<=", "eqf": "=="}
 _OPPOSITE = {"==": "!=", "<": ">="}
 _SPECIALS = {"TID": "threadIdx", "CTAID": "blockIdx", "LANEID": "lane", "CgaCtaId": "clusterRank"}
 _MAX_LEVELS, _MAX_TERMS, _LONGEST = 12, 10, 140
@@ -50,15 +53,16 @@ def unresolved_in(program: Program, root: Expr) -> set[str]:
     reasons: set[str] = set()
     seen, pending = set(), [root]
     while pending:
-        for node in x.walk(pending.pop(), into=lambda node: node.op != "opaque" and node not in seen):
-            if node in seen:
-                continue
-            seen.add(node)
-            if node.op == "carried":
-                loop = program.header_of(node).loop
-                pending += (program.initial_value(node), program.next_value(node, loop)) if loop else ()
-            elif node.op == "opaque" and not _is_token(program, node):
-                reasons.add(_why_opaque(program, node))
+        if (node := pending.pop()) in seen or not node.flags & (x.OPAQUE | x.CARRIED):
+            continue
+        seen.add(node)
+        if node.op == "carried":
+            loop = program.header_of(node).loop
+            pending += (program.initial_value(node), program.next_value(node, loop)) if loop else ()
+        elif node.op != "opaque":
+            pending += node.args
+        elif not _is_token(program, node):
+            reasons.add(_why_opaque(program, node))
     return reasons
 
 
@@ -140,6 +144,14 @@ class _Writer:
             return self._sum(node)
         if node.op == "select":
             return "{} ? {} : {}".format(*(self.text(argument, nested=True) for argument in node.args))
+        if node.op in x.FLOAT_COMPARISONS:
+            left, right = (
+                repr(struct.unpack("<f", struct.pack("<I", side.detail))[0])
+                if side.op == "constant"
+                else self.text(side, True)
+                for side in node.args
+            )
+            return f"{left} {_FLOAT_INFIX[node.op]} {right}"
         if node.op in _INFIX:
             return self._infix(_INFIX[node.op], node)
         name, args = (node.detail[1], node.args[:1]) if node.op == "collective" else (node.op, node.args)

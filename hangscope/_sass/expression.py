@@ -14,6 +14,7 @@ PARAMETER, THREAD, CTA, LOAD, CARRIED, OPAQUE, STACK, CLOCK, COLLECTIVE = (1 << 
 
 _WIDE = frozenset({"pack", "add64", "mul64", "shl64", "shr64", "sar64"})
 COMPARISONS = frozenset({"eq", "lt", "lts", "lts64"})
+FLOAT_COMPARISONS = frozenset({"ltf", "lef", "eqf"})
 BITWISE = frozenset({"and", "or", "xor"})
 _COMMUTATIVE = BITWISE | {"add", "mul", "eq", "add64", "mul64"}
 
@@ -80,9 +81,9 @@ def make(op: str, *args: Expr) -> Expr:
     if (rule := _RULES.get(op)) and (simpler := rule(*args)):
         return simpler
     if len(variable) == 1 and (choice := _two_constants(variable[0])) and not _is_negation(op, args):
-        arms = (make(op, *[arm if argument is variable[0] else argument for argument in args]) for arm in choice[1:])
-        return select(choice[0], *arms)
-    boolean = op in COMPARISONS or (op in BITWISE and args[0].boolean and args[1].boolean)
+        folded = (make(op, *[arm if argument is variable[0] else argument for argument in args]) for arm in choice[1:])
+        return select(choice[0], *folded)
+    boolean = op in COMPARISONS or op in FLOAT_COMPARISONS or (op in BITWISE and args[0].boolean and args[1].boolean)
     return atom(op, None, 0, args, boolean)
 
 
@@ -138,9 +139,21 @@ def walk(*roots: Expr, into: Callable[[Expr], bool] = lambda node: True) -> Iter
         node = pending.pop()
         yield node
         if node.args and into(node):
-            fresh = [argument for argument in dict.fromkeys(node.args) if argument not in seen]
-            seen.update(fresh)
-            pending += fresh
+            for argument in node.args:
+                if argument not in seen:
+                    seen.add(argument)
+                    pending.append(argument)
+
+
+def arms(value: Expr) -> list[Expr]:
+    """What a nest of choices chooses among."""
+    found, pending = {}, [value]
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found[node] = node.op != "select"
+            pending += node.args[1:] if node.op == "select" else ()
+    return [node for node, is_arm in found.items() if is_arm]
 
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -240,6 +253,8 @@ def _and(left: Expr, right: Expr) -> Expr | None:
         return left
     if right.op == "constant" and _has_constant(left, "and"):
         return make("and", left.args[0], make("and", left.args[1], right))
+    if right.op == "constant" and _has_constant(left, "or") and left.args[1].detail & right.detail in (0, right.detail):
+        return right if left.args[1].detail & right.detail else make("and", left.args[0], right)
     if _has_constant(left, "permute") and value_of(right) in (0xFF, 0xFFFF):
         return make("permute", left, constant(0x4440 if right.detail == 0xFF else 0x4410))
     return None
@@ -268,12 +283,16 @@ def _equal(left: Expr, right: Expr) -> Expr | None:
         return TRUE
     if right is ZERO and left.op == "xor" and not left.boolean:
         return make("eq", *left.args)
+    if _has_constant(left, "and") and left.args[1] is right and right.detail.bit_count() == 1:
+        return negate(make("eq", left, ZERO))
     return None
 
 
 def _low(value: Expr) -> Expr | None:
     if value.op in ("add64", "mul64"):
         return make(value.op[:3], *(make("low", argument) for argument in value.args))
+    if value.op in ("shr64", "sar64") and value_of(value.args[1]) == 32:
+        return make("high", value.args[0])
     if value.op == "select" and is_wide(value):
         return select(value.args[0], make("low", value.args[1]), make("low", value.args[2]))
     return value.args[0] if value.op == "pack" else None if is_wide(value) else value

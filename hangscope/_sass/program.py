@@ -1,7 +1,7 @@
 """Runs a kernel on symbols, which gives every address, stored value and branch condition as an expression."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
 from hangscope._sass import expression as x
 from hangscope._sass.access import MEMORY_OPCODES, Access, perform
@@ -25,6 +25,7 @@ class Program:
         self._before: dict[Block, State] = {}
         self._after: dict[Block, State] = {}
         self._initial: dict[Block, State] = {}
+        self._next_values: dict[tuple[Expr, Loop], Expr] = {}
         self._headers = {loop.header.start: loop.header for loop in flow.loops}
         self._carried: dict[Block, set[Location]] = {header: set() for header in self._headers.values()}
         self._guess_carried()
@@ -71,7 +72,11 @@ class Program:
 
     def next_value(self, carried: Expr, loop: Loop) -> Expr:
         """What one more turn of the loop makes of a value that it carries."""
+        if (carried, loop) not in self._next_values:
+            self._next_values[carried, loop] = self._next_value(carried, loop)
+        return self._next_values[carried, loop]
 
+    def _next_value(self, carried: Expr, loop: Loop) -> Expr:
         def arriving(source: Block, target: Block) -> Expr | None:
             goes_round = target is loop.header and source in loop.latches
             return _held(self._after[source], carried.detail[1]) if goes_round else None
@@ -111,7 +116,7 @@ class Program:
         """
         outcome: dict[Block, Expr | None] = {}
         for block in sorted(filter(self.is_live, region), key=lambda block: -block.start):
-            result = on_end if block.end in ("exit", "trap", "return") or not block.following else None
+            result = on_end if (block.end not in ("next", "call") and not block.taken) or not block.successors else None
             for target, condition in reversed(self.edges(block)):
                 value = arriving(block, target) or (outcome.get(target) if target.start > block.start else None)
                 if value:
@@ -123,15 +128,20 @@ class Program:
 
     def _guess_carried(self) -> None:
         """Saves passes. Copies are left to be found out, as they often put back what was there."""
+
+        @cache
+        def computed_in(block: Block) -> set[str]:
+            computed = (instruction for instruction in block.instructions if instruction.opcode not in _COPIES)
+            return {name for instruction in computed for name in destinations(instruction)[0]}
+
         for loop in self.flow.loops:
-            instructions = [instruction for block in loop.body for instruction in block.instructions]
             if not any(block.calls != loop.header.calls for block in loop.body):
-                computed = (instruction for instruction in instructions if instruction.opcode not in _COPIES)
-                self._carried[loop.header].update(name for found in computed for name in destinations(found)[0])
+                self._carried[loop.header].update(*map(computed_in, loop.body))
                 self._carried[loop.header].discard("R1")
 
     def _revise_carried(self, may_drop: bool) -> bool:
         changed = False
+        dropped: dict[Expr | None, Expr | None] = {}  # inner loops come first
         for header in filter(self.is_live, self._carried):
             at_top, carried = self._before[header], self._carried[header]
             ends = [self._after[end] for end in header.predecessors if end.start >= header.start and self.is_live(end)]
@@ -142,7 +152,8 @@ class Program:
                         changed = changed or location in at_top
             for location in list(carried) if may_drop else ():
                 same = (at_top.get(location), self._initial[header].get(location))
-                if same[1] and all(end.get(location) in same for end in ends):
+                if same[1] and all(_original(end.get(location), dropped) in same for end in ends):
+                    dropped[same[0]] = same[1]
                     carried.remove(location)
                     changed = True
         return changed
@@ -245,6 +256,12 @@ def _pick(choice: Expr, picks: dict[Expr, Expr]) -> Expr:
         condition, chosen, other = choice.args
         picks[choice] = x.select(condition, _pick(chosen, picks), _pick(other, picks))
     return picks[choice]
+
+
+def _original(value: Expr | None, dropped: dict[Expr | None, Expr | None]) -> Expr | None:
+    while value in dropped:
+        value = dropped[value]
+    return value
 
 
 def _held(state: State, location: Location) -> Expr | None:

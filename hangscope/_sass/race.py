@@ -1,6 +1,6 @@
 """Finds a store to a counter that the same kernel raises and waits on, with no grid-wide sync between."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from hangscope._sass import expression as x
@@ -19,12 +19,13 @@ class Race:
 
 def find_races(kernel: Kernel) -> Iterator[Race]:
     seen = set()
+    if not any(write.increments and write.space == "global" for write in kernel.writes):
+        return
     for spin in kernel.spin_loops:
         for poll in spin.polls:
-            increments = [write for write in _aliases(kernel, poll) if write.increments]
-            for store in _aliases(kernel, poll) if increments else ():
-                resets = store.value and not store.value.flags & ~x.PARAMETER
-                if store not in seen and resets and (store.kind == "store" or store.operation == "EXCH"):
+            increments = list(_aliases(kernel, poll, lambda write: write.increments))
+            for store in _aliases(kernel, poll, _resets) if increments else ():
+                if store not in seen:
                     racing = [found for found in increments if _can_race(kernel, store, found, spin, poll)]
                     if racing:
                         seen.add(store)
@@ -50,14 +51,18 @@ def is_left_to_the_last(kernel: Kernel, store: Access) -> bool:
     return any(node in tickets for condition in kernel.conditions_for(store) for node in x.walk(condition))
 
 
-def _aliases(kernel: Kernel, poll: Poll) -> Iterator[Access]:
+def _resets(write: Access) -> bool:
+    is_fixed = write.value is not None and not write.value.flags & ~x.PARAMETER
+    return is_fixed and (write.kind == "store" or write.operation == "EXCH")
+
+
+def _aliases(kernel: Kernel, poll: Poll, wanted: Callable[[Access], bool]) -> Iterator[Access]:
     if poll.access.space == "global":
-        counter = kernel.parts(poll.address)
-        for write in kernel.writes:
+        for write in filter(wanted, kernel.writes):
             if (
                 write.space == "global"
                 and write.address
-                and may_overlap(counter, kernel.parts(write.address), write.size)
+                and may_overlap(kernel.parts(poll.address), kernel.parts(write.address), write.size)
             ):
                 yield write
 

@@ -115,6 +115,8 @@ def _result_words(opcode: str, modifiers: tuple[str, ...]) -> int:
         return 2 if "F16" in modifiers[1:2] or "8816" in modifiers else 4
     if opcode in ("LDSM", "LDTM"):
         return min(int(last.lstrip("x")), 128) if re.fullmatch(r"x?\d{1,3}", last) else 1
+    if opcode in ("SHF", "USHF"):
+        return 1
     if opcode in ("F2F", "I2F", "FRND"):
         return 2 if "F64" in modifiers[:1] else 1
     if opcode.startswith(("TEX", "TLD", "SULD")) or "128" in modifiers or "256" in modifiers:
@@ -292,28 +294,31 @@ def _predicate_logic(step: Operands) -> None:
 def _compare(test: str, left: Expr, right: Expr, less: str) -> Expr:
     if test in ("T", "F"):
         return constant(int(test == "T"))
-    op, swap, invert = {
-        "EQ": ("eq", 0, 0), "NE": ("eq", 0, 1), "LT": (less, 0, 0), "GE": (less, 0, 1), "GT": (less, 1, 0), "LE": (less, 1, 1),
-    }[test]  # fmt: skip
-    result = make(op, right, left) if swap else make(op, left, right)
-    return x.negate(result) if invert else result
+    op = {"EQ": "eq", "NE": "eq", "LT": less, "GE": less, "GT": less, "LE": less}[test]
+    result = make(op, right, left) if test in ("GT", "LE") else make(op, left, right)
+    return x.negate(result) if test in ("NE", "GE", "LE") else result
 
 
 @handles("ISETP", "UISETP")
 def _set_predicate(step: Operands) -> None:
-    first, second, left, right, other, *low_half = step.operands
+    first, _, left, right, _, *low_half = step.operands
     test, modifiers = step.modifiers[0], set(step.modifiers)
     read = step.pair if modifiers & {"U64", "S64"} else step.word
     less = "lt" if modifiers & {"U32", "U64"} else "lts64" if "S64" in modifiers else "lts"
     high = read(left), read(right)
     if "EX" not in modifiers:
         result = _compare(test, *high, less)
-        step.writes[f"{first} compared"] = x.atom("compared", (test, result), 0, high)
+        step.writes[f"{first} compared"] = x.atom("compared", None, 0, high)
     elif low := _compared(step, low_half[0], test):
         pairs = make("pack", low[0], high[0]), make("pack", low[1], high[1])
         result = _compare(test, *pairs, "lt" if less == "lt" else "lts64")
     else:
         result = x.select(make("eq", *high), step.predicate(low_half[0]), _compare(test, *high, less))
+    _put_joined(step, result)
+
+
+def _put_joined(step: Operands, result: Expr) -> None:
+    first, second, _, _, other, *_ = step.operands
     join = next(modifier.lower() for modifier in step.modifiers if modifier in ("AND", "OR", "XOR"))
     step.put(first, make(join, result, step.predicate(other)))
     if second not in ("PT", "UPT"):
@@ -324,9 +329,26 @@ def _compared(step: Operands, predicate: str, test: str) -> tuple[Expr, ...] | N
     """The low words of a 64-bit comparison, if the predicate still holds their comparison."""
     record = step.state.get(f"{predicate} compared")
     record = record and x.assuming(step.guard, record)
-    if record and record.op == "compared" and record.detail == (test, step.predicate(predicate)):
-        return record.args
-    return None
+    orders = (record.args, record.args[::-1]) if record and record.op == "compared" else ()
+    return next((pair for pair in orders if _compare(test, pair[0], pair[1], "lt") is step.predicate(predicate)), None)
+
+
+@handles("FSETP")
+def _compare_floats(step: Operands) -> None:
+    test = step.modifiers[0]
+    if any(operand[0] in "-|" and not operand[1].isdigit() for operand in step.operands[2:4]):
+        return unknown(step)
+    left, right = (
+        step.word(operand)
+        if operand[0] in "RUc"
+        else constant(int.from_bytes(struct.pack("<f", float(operand)), "little"))
+        for operand in step.operands[2:4]
+    )
+    # A test that also holds for a NaN is the negation of one that does not.
+    ordered = {"NEU": "EQ", "GEU": "LT", "GTU": "LE", "LEU": "GT", "LTU": "GE"}.get(test, test)
+    op = {"EQ": "eqf", "LT": "ltf", "GT": "ltf", "LE": "lef", "GE": "lef"}[ordered]
+    result = make(op, right, left) if ordered[0] == "G" else make(op, left, right)
+    _put_joined(step, result if ordered == test else x.negate(result))
 
 
 @handles("SEL", "USEL", "FSEL")

@@ -1,22 +1,25 @@
 """Finds spin loops: those whose exit depends on a read of memory that the loop itself does not move on."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial, reduce
 
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.awaited import Awaited, awaited_by
 from hangscope._sass.expression import Expr, make
 from hangscope._sass.flow import Block, Flow, Loop
+from hangscope._sass.logic import ALWAYS, NEVER, Logic, TooComplex, is_connective
 from hangscope._sass.program import Program
 from hangscope._sass.steady import SteadyState
 
-_MAX_TESTS = 64
 _MAX_BLOCKS = 2000
 _LONGEST_WEAK_LOOP = 200
 # These leave memory as their first turn did, whatever they find.
 _IDEMPOTENT = frozenset({"CAS", "EXCH", "OR", "AND", "MIN", "MAX"})
-_STRONG_READ = re.compile(r"(ATOM[GS]?|SYNCS\.PHASECHK|LDG?\.[\w.]*(STRONG|MMIO))\b")
+_PATIENCE = frozenset({"MEMBAR", "CCTL", "NANOSLEEP", "YIELD"})
+_STRONG_READ = re.compile(r"(ATOM[GS]?|SYNCS\.PHASECHK|LD(G|GMC)?\.[\w.]*(STRONG|MMIO))\b")
 
 
 @dataclass(eq=False)
@@ -68,7 +71,7 @@ def may_spin(flow: Flow) -> bool:
         )
         if (
             len(instructions) <= _LONGEST_WEAK_LOOP
-            and opcodes & {"LDS", "LD"}
+            and (opcodes & {"LDS", "LD"} or ("LDG" in opcodes and opcodes & _PATIENCE))
             and not computes
             and not opcodes & {"STS", "STG"}
         ):
@@ -86,7 +89,10 @@ def find_spin_loops(program: Program) -> list[SpinLoop]:
         if not program.is_live(loop.header) or len(loop.body) > _MAX_BLOCKS:
             continue
         accesses = sorted((access for block in loop.body for access in by_block.get(block, ())), key=lambda a: a.site)
-        spin = _Recogniser(program, loop, accesses, claimed).recognise()
+        try:
+            spin = _Recogniser(program, loop, accesses, claimed).recognise()
+        except TooComplex:  # no wait has an exit condition of hundreds of tests
+            continue
         if not spin:
             continue
         # Short bursts of polls inside a patient loop are one wait.
@@ -109,7 +115,7 @@ def tests_in(condition: Expr) -> dict[Expr, bool]:
         seen.add(node)
         if inner := x.negated(node):
             pending.append((inner, not wanted))
-        elif node.boolean and node.op in ("and", "or", "xor", "select"):
+        elif is_connective(node):
             pending += ((argument, wanted) for argument in node.args)
         else:
             found[node] = wanted
@@ -122,6 +128,8 @@ class _Recogniser:
         self.reads = [access for access in accesses if access.results and self._may_poll(access)]
         self.writes = [access for access in accesses if not access.only_reads]
         self.steady = SteadyState(program, loop, self.reads, self.writes)
+        self.logic = Logic()
+        self._tickets = {result for write in self.writes if not self._may_poll(write) for result in write.results}
 
     @staticmethod
     def _may_poll(access: Access) -> bool:
@@ -130,7 +138,8 @@ class _Recogniser:
     def recognise(self) -> SpinLoop | None:
         candidates = [read for read in dict.fromkeys(self.steady.first_read.values()) if read not in self.claimed]
         size = sum(len(block.instructions) for block in self.loop.body)
-        if not any(read.strong or size <= _LONGEST_WEAK_LOOP for read in candidates):
+        candidates = [read for read in candidates if read.strong or size <= _LONGEST_WEAK_LOOP]
+        if not candidates:
             return None
         stays = self.steady.settle(self.program.continues(self.loop))
         used = self.steady.polls_in(stays)
@@ -141,39 +150,50 @@ class _Recogniser:
         if len(aborts) == len(polls):
             aborts.remove(max(aborts, key=self._likeness_to_a_wait))
         waits = [poll for poll in polls if poll not in aborts]
-        spin = SpinLoop(self.loop, waits, self.steady.uses_other_threads, self._bound(stays), aborts)
+        spin = SpinLoop(self.loop, waits, self.steady.uses_other_threads, self._bound(stays, polls), aborts)
         return None if spin.is_counted and not any(poll.access.strong for poll in waits) else spin
 
     def _poll(self, read: Access, stays: Expr) -> Poll | None:
         assert read.address
         twins = [twin for twin, first in self.steady.first_read.items() if first is read]
         sweep = self._sweep(read.address)
-        if self._is_moved_on(read, twins) or sweep is self.loop:
+        if sweep is self.loop:
             return None
-        results = set(read.results)
-        own = [test for test in tests_in(stays) if self.steady.polls_in(test) & results]
+        results, logic = set(read.results), self.logic
+        waits = logic.of(stays)
+        own = [test for test in logic.tests(waits) if self.steady.polls_in(test) & results]
         if not read.strong and any(self._reads_strongly(test) for test in own):
             return None  # the awaited value, loaded afresh
-        for carried in {node for root in (read.address, *own) for node in self.steady.carried_in(root)}:
-            stays = make("and", stays, self.steady.unchanged(carried))
-        tests = tests_in(stays)
-        if len(tests) > _MAX_TESTS:
+        for carried in dict.fromkeys(node for root in (read.address, *own) for node in self.steady.carried_in(root)):
+            waits = logic.both(waits, logic.of(self.steady.unchanged(carried)))
+        for mover in self._movers(read, twins):
+            # What is left are the turns in which the polled value rules that write out.
+            runs = logic.of(self.steady.settle(self._executes(mover))) if read.strong and waits else ALWAYS
+            waits = logic.both(waits, logic.opposite(logic.for_some(runs, self._other_tests(runs, results))))
+        waits, alone = self._narrow(waits, results, tests_in(stays))
+        pending = logic.as_expression(waits)
+        if not self.steady.polls_in(pending) & results or self._changes_each_turn(pending):
             return None
+        executes = reduce(partial(make, "or"), map(self._executes, twins))
+        return Poll(read, read.address, pending, executes, awaited_by(read, pending), alone, twins, sweep)
+
+    def _executes(self, access: Access) -> Expr:
+        return make("and", self.program.reaches(self.loop, self.program.flow.block_of[access.site]), access.guard)
+
+    def _other_tests(self, condition: int, results: set[Expr]) -> list[Expr]:
+        return [test for test in self.logic.tests(condition) if not self.steady.polls_in(test) & results]
+
+    def _narrow(self, waits: int, results: set[Expr], leanings: dict[Expr, bool]) -> tuple[int, bool]:
+        """Lets the other tests fall so as to keep the thread in the loop, short of leaving this poll no say."""
         alone = True
-        for test, wanted in tests.items():
-            others = self.steady.polls_in(test)
-            if not others & results:
-                narrowed = x.substitute(stays, {test: x.constant(int(wanted))})
-                if not self.steady.polls_in(narrowed) & results:
-                    narrowed, alone = x.substitute(stays, {test: x.constant(int(not wanted))}), alone and not others
-                stays = narrowed
-        if not self.steady.polls_in(stays) & results or self._changes_each_turn(stays):
-            return None
-        executes = x.FALSE
-        for twin in twins:
-            reached = self.program.reaches(self.loop, self.program.flow.block_of[twin.site])
-            executes = make("or", executes, make("and", reached, twin.guard))
-        return Poll(read, read.address, stays, executes, awaited_by(read, stays), alone, twins, sweep)
+        for test in self._other_tests(waits, results):
+            leaning = leanings.get(test, True)
+            sides = [self.logic.given(waits, test, holds) for holds in (leaning, not leaning)]
+            options = [self.logic.either(*sides), *sides]
+            heeding = (o for o in options if len(self._other_tests(o, results)) < len(self.logic.tests(o)))
+            waits = next(heeding, NEVER)
+            alone = alone and (waits == options[0] or not self.steady.polls_in(test))
+        return waits, alone
 
     def _reads_strongly(self, test: Expr) -> bool:
         return any(node.op == "load" and node.detail.strong for node in self.steady.polls_in(test))
@@ -181,29 +201,37 @@ class _Recogniser:
     def _inside(self, site: int) -> bool:
         return self.program.flow.block_of[site] in self.loop.body
 
-    def _changes_each_turn(self, pending: Expr) -> bool:
-        """It compares with a fresh ticket or with the clock."""
-        moving = {result for write in self.writes if write not in self.reads for result in write.results}
-        return any(node in moving or (node.op == "clock" and self._inside(node.detail[0])) for node in x.walk(pending))
+    def _changes_each_turn(self, test: Expr) -> bool:
+        return self._draws_a_ticket(test) or self._reads_the_clock(test)
 
-    def _is_moved_on(self, read: Access, twins: list[Access]) -> bool:
+    def _draws_a_ticket(self, test: Expr) -> bool:
+        return any(self._tickets.intersection(self._leaves(test)))
+
+    def _reads_the_clock(self, test: Expr) -> bool:
+        return any(node.op == "clock" and self._inside(node.detail[0]) for node in self._leaves(test))
+
+    def _leaves(self, root: Expr) -> Iterator[Expr]:
+        """What it is computed from, as far back as the loop's top."""
+        return x.walk(root, into=lambda node: node.op != "load" or self._inside(node.detail.site))
+
+    def _movers(self, read: Access, twins: list[Access]) -> Iterator[Access]:
+        """The loop's own writes that may change the polled word."""
         assert read.address
         for twin in twins:
             # A retry hands back what it read; a lock offers the same every time.
-            offered = [twin.compare] if twin.compare else [twin.value] if twin.value else []
-            if any(self.steady.polls_in(value) or self.steady.carried_in(value) for value in offered):
-                return True
+            offered = twin.compare or twin.value
+            if offered and (self.steady.polls_in(offered) or self.steady.carried_in(offered)):
+                yield twin
         for write in self.writes:
             if write not in twins and write.space == read.space and write.kind in ("store", "atomic"):
                 difference = x.linear_form(x.subtract(make("low", write.address or x.ZERO), make("low", read.address)))
                 if difference == ({}, 0) or (not read.strong and difference[0]):
-                    return True
-        return False
+                    yield write
 
     def _sweep(self, address: Expr) -> Loop | None:
         """The inner loop that steps the address; this very loop if something else in it does."""
         sweep = None
-        for node in x.walk(address):
+        for node in self._leaves(address):
             if node.op == "load" and node.detail.strong and self._inside(node.detail.site):
                 return self.loop
             if node.op in ("opaque", "clock") and self._inside(node.detail[0]) and not node.args:
@@ -216,7 +244,7 @@ class _Recogniser:
         return sweep
 
     def _likeness_to_a_wait(self, poll: Poll) -> tuple[int, ...]:
-        """Among several flags, the awaited one is read on every turn, was tried before the loop, and is the CTA's own."""
+        """Of several flags, the awaited one is read on every turn, was tried before, and is the CTA's own."""
         block = self.program.flow.block_of[poll.access.site]
         tried = any(
             access.address is poll.address and access.only_reads and 0 < self.loop.header.start - access.site < 64
@@ -230,26 +258,36 @@ class _Recogniser:
         indexed = bool(poll.address.flags & (x.CTA | x.THREAD))
         return on_every_turn, tried, indexed, poll.access.strong, not gives_up, -poll.access.site
 
-    def _bound(self, stays: Expr) -> Bound | None:
-        tests = tests_in(stays)
-        waiting = {test: x.constant(int(wanted)) for test, wanted in tests.items() if self.steady.polls_in(test)}
-        for test, wanted in tests.items():
-            if test in waiting or len(test.args) != 2:
-                continue
-            ticks = any(node.op == "clock" and self._inside(node.detail[0]) for node in x.walk(test))
-            steps = (
-                x.substitute(self.program.next_value(node, self.loop), waiting) for node in self.steady.carried_in(test)
-            )
-            counts = any(step.op == "add" and self.steady.is_carried(step.args[0]) for step in steps)
-            if ticks or (counts and x.substitute(stays, waiting | {test: x.constant(int(not wanted))}) is x.FALSE):
+    def _bound(self, stays: Expr, polls: list[Poll]) -> Bound | None:
+        """A test that ends the loop, though every poll would keep it going, and that the loop itself moves on."""
+        logic, waits = self.logic, self.logic.of(stays)
+        pendings = reduce(logic.both, (logic.of(poll.pending) for poll in polls))
+        waiting = {
+            test: x.constant(int(wanted)) for test, wanted in tests_in(stays).items() if self.steady.polls_in(test)
+        }
+        waits = logic.for_some(logic.both(waits, pendings), waiting)
+        for test in logic.tests(waits):
+            ticks = self._reads_the_clock(test)
+            decides = NEVER in (logic.given(waits, test, True), logic.given(waits, test, False))
+            if ticks or (decides and (self._draws_a_ticket(test) or self._is_stepped(test, waiting))):
                 limits = [side for side in test.args if not side.flags & (x.CLOCK | x.CARRIED) and side is not x.ZERO]
-                exits = (target for block in self.loop.body for target in (block, *block.successors))
+                live = filter(self.program.is_live, self.loop.body)
+                exits = (target for block in live for target in (block, *dict(self.program.edges(block))))
                 traps = any(
                     block.end == "trap" if block in self.loop.body else self._ends_soon(block, ("trap",))
                     for block in exits
                 )
                 return Bound("ticks" if ticks else "turns", limits[0] if limits else None, traps)
         return None
+
+    def _is_stepped(self, test: Expr, waiting: dict[Expr, Expr]) -> bool:
+        for carried in self.steady.carried_in(test):
+            step = x.substitute(self.program.next_value(carried, self.loop), waiting)
+            arms = x.arms(step)
+            moves = carried not in arms and x.substitute(test, {carried: step}) is not test
+            if moves and all(carried in self.steady.carried_in(arm) for arm in arms):
+                return True
+        return False
 
     @staticmethod
     def _ends_soon(block: Block, ends: tuple[str, ...]) -> bool:

@@ -4,6 +4,8 @@ That view sees through the ways a polled value travels to the branch: around the
 vote or a barrier, or by way of shared memory.
 """
 
+from functools import cached_property
+
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.expression import Expr, make
@@ -36,18 +38,31 @@ class SteadyState:
                 self._settled.update(zip(read.results, first.results, strict=False))
         self._results = set(self._settled)
         self._guards = {result: x.negated(read.guard) or read.guard for read in reads for result in read.results}
-        self._in_addresses = {node for read in reads if read.address for node in x.walk(read.address)}
+        self._addresses = [read.address for read in reads if read.address]
+        self._polls: dict[Expr, frozenset[Expr]] = {}
+
+    @cached_property
+    def _in_addresses(self) -> set[Expr]:
+        return set(x.walk(*self._addresses, into=lambda node: bool(node.flags & x.CARRIED)))
 
     def is_carried(self, node: Expr) -> bool:
         return node.op == "carried" and node.detail[0] == self.loop.header.start
 
     def carried_in(self, root: Expr) -> list[Expr]:
-        return [node for node in x.walk(root, into=lambda node: bool(node.flags & x.CARRIED)) if self.is_carried(node)]
+        return [node for node in x.walk(root, into=self._may_hold_carried) if self.is_carried(node)]
 
-    def polls_in(self, root: Expr) -> set[Expr]:
-        return self._results.intersection(
-            x.walk(root, into=lambda node: bool(node.flags & x.LOAD) and node.op != "load")
-        )
+    def _may_hold_carried(self, node: Expr) -> bool:
+        return bool(node.flags & x.CARRIED) and (node.op != "load" or node.detail.site >= self.loop.header.start)
+
+    def polls_in(self, root: Expr) -> frozenset[Expr]:
+        if not root.flags & x.LOAD:
+            return frozenset()
+        if root not in self._polls:
+            if root.op in ("load", "phase"):
+                self._polls[root] = frozenset({root} & self._results)
+            else:
+                self._polls[root] = frozenset().union(*map(self.polls_in, root.args))
+        return self._polls[root]
 
     def settle(self, node: Expr) -> Expr:
         if node in self._open or not node.flags & (x.LOAD | x.CARRIED):
@@ -97,9 +112,21 @@ class SteadyState:
             polled = [arm for arm in args[1:] if self.polls_in(arm)]
             if len(polled) == 1:
                 return polled[0]
+        if node.op in x.COMPARISONS and (vote := self._tally_as_vote(node, args)):
+            return vote
         if len(args) == 2 and node.op in x.COMPARISONS | x.BITWISE:
             return self._distributed(node.op, *args)
         return x.rebuild(node, args)
+
+    def _tally_as_vote(self, comparison: Expr, settled: tuple[Expr, ...]) -> Expr | None:
+        """A count of the threads whose poll succeeded reaches its goal when they all succeed."""
+        for side, tally in enumerate(comparison.args):
+            tally = tally.args[0] if tally.op == "popcount" else tally
+            counts = tally.op == "collective" and (tally.detail[1] == "count" or tally is not comparison.args[side])
+            if counts and self.polls_in(settled[side]) and settled[1 - side] is not x.ZERO:
+                vote = self.settle(tally.args[0])
+                return x.negate(vote) if side == 0 and comparison.op != "eq" else vote
+        return None
 
     def _distributed(self, op: str, left: Expr, right: Expr, depth: int = 0) -> Expr:
         """A test of a flag that a poll chose becomes a choice between tests."""
@@ -108,21 +135,14 @@ class SteadyState:
         return make(op, left, right)
 
     def _previous_turn(self, carried: Expr) -> Expr:
-        if not self.is_carried(carried) or carried in self._in_addresses:
+        header = self.program.header_of(carried)
+        if header not in self.loop.body or not header.loop or carried in self._in_addresses:
             return carried
-        following = self.program.next_value(carried, self.loop)
-        terms = [term for arm in _arms(following) if arm is not carried for term in x.linear_form(arm)[0]]
+        following = self.program.next_value(carried, self.loop if self.is_carried(carried) else header.loop)
+        terms = [term for arm in x.arms(following) if arm is not carried for term in x.linear_form(arm)[0]]
         if carried in terms:  # it counts or sums; it does not hand a result on
             return carried
+        if not self.is_carried(carried):  # an inner loop gathers its polls in it, and one turn stands for all
+            following = x.substitute(following, {carried: self.program.initial_value(carried)})
         value = self.settle(following)
         return value if self.polls_in(value) else carried
-
-
-def _arms(value: Expr) -> list[Expr]:
-    found, pending = {}, [value]
-    while pending:
-        node = pending.pop()
-        if node not in found:
-            found[node] = node.op != "select"
-            pending += node.args[1:] if node.op == "select" else ()
-    return [node for node, is_arm in found.items() if is_arm]
