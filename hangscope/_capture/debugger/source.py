@@ -8,7 +8,7 @@ from itertools import groupby
 from hangscope._capture.baseline import parameters_offset
 from hangscope._capture.debugger.replies import Reply, evaluate
 from hangscope._capture.debugger.session import Session, SessionError
-from hangscope._snapshot.model import WARP_SIZE, Registers, Snapshot, Space, Thread, unflatten
+from hangscope._snapshot.model import WARP_SIZE, Cta, Dim3, Registers, Snapshot, Space, Thread, unflatten
 
 _PAGE_BYTES = {"global": 1024, "shared": 256}
 _MAX_READ_BYTES = 2**20
@@ -26,14 +26,17 @@ class DebuggerSource:
         self._pages: dict[tuple[Space, int], bytes | None] = {}
         self._register_names: dict[int, dict[int, str]] = {}
         self._uniform: dict[Thread, Registers] = {}
-        self._first_threads: dict[int, dict[object, Thread]] = {}
+        self._ctas_by_index: dict[int, dict[Dim3, Cta]] = {}
 
     def ask_in(self, thread: Thread, *commands: str) -> list[Reply] | None:
         """None if the thread is not there: the commands then ran in some other thread."""
-        grid = self._snapshot.grids[thread.grid]
+        grid, cta = self._snapshot.grids[thread.grid], self._ctas(thread.grid).get(thread.cta)
+        if not cta:
+            return None
+        sm = "" if cta.sm is None else f"device {grid.device} sm {cta.sm} "  # spares cuda-gdb a search of the GPU
         where = "block ({},{},{}) thread ({},{},{})".format(*thread.cta, *unflatten(thread.number, grid.block))
         focus, *replies = self._session.ask_all(
-            [f"-cuda-focus-switch kernel {self.kernels[thread.grid]} {where}", *commands]
+            [f"-cuda-focus-switch {sm}kernel {self.kernels[thread.grid]} {where}", *commands]
         )
         return replies if focus.ok else None
 
@@ -134,11 +137,12 @@ class DebuggerSource:
         if space.kind == "local" and space.grid is not None and space.cta:
             return Thread(space.grid, space.cta, space.thread or 0)
         for number in range(len(self.kernels)) if space.grid is None else [space.grid]:
-            if number not in self._first_threads:
-                ctas = self._snapshot.grids[number].ctas
-                threads = [Thread(number, cta.index, cta.groups[0].first_thread) for cta in ctas]
-                self._first_threads[number] = {thread.cta: thread for thread in threads}
-                self._first_threads[number].update((None, thread) for thread in threads[:1])
-            if thread := self._first_threads[number].get(space.cta):
-                return thread
+            ctas = self._ctas(number)
+            if cta := ctas.get(space.cta) if space.cta else next(iter(ctas.values()), None):
+                return Thread(number, cta.index, cta.groups[0].first_thread)
         return None
+
+    def _ctas(self, number: int) -> dict[Dim3, Cta]:
+        if number not in self._ctas_by_index:
+            self._ctas_by_index[number] = {cta.index: cta for cta in self._snapshot.grids[number].ctas}
+        return self._ctas_by_index[number]
