@@ -11,6 +11,7 @@ from hangscope._capture.core_layout import LONGEST_ROW, SHORTEST_ROW, Kind, pars
 from hangscope._elf import Rows
 from hangscope._errors import HangscopeError
 
+_STRING_TABLE = 3
 _LARGEST_TABLE = 16 * 2**20
 # No honest file has sections that overlap, so a reader that passes this has met tables that repeat each other.
 _TABLE_BYTES_IN_ALL = 400 * 2**20
@@ -32,7 +33,7 @@ class CoreFile:
         )
         self._by_parent: dict[Kind, tuple[Rows, Rows]] = {}
         self._table_budget = min(self.size, _TABLE_BYTES_IN_ALL)
-        tables = [index for index in np.flatnonzero(self._whole & (self.sections["type"] == 3)).tolist()[:4]]
+        tables = np.flatnonzero(self._whole & (self.sections["type"] == _STRING_TABLE)).tolist()[:4]
         strings = [index for index in tables if index != header.names_section] or tables
         strings.sort(key=lambda index: int(sizes[index]))  # the other string table names every section
         self._strings = (
@@ -59,7 +60,7 @@ class CoreFile:
             self._by_parent[kind] = keys[order], found[order]
         keys, found = self._by_parent[kind]
         key = np.uint64(table << 32 | row)
-        return iter(found[keys.searchsorted(key) : keys.searchsorted(key, "right")].tolist())
+        yield from found[keys.searchsorted(key) : keys.searchsorted(key, "right")].tolist()
 
     def span(self, section: int) -> tuple[int, int, int]:
         """Its address on the GPU, its offset in the file and its size."""

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hangscope._diagnose.launch import Launch
 from hangscope._diagnose.party import Party
 from hangscope._diagnose.polling import Polling
 from hangscope._diagnose.roster import EXITED, UNSTARTED
@@ -61,7 +63,7 @@ def _is_earlier_round(writing: Writing, resets: list[Writing], increments: list[
     )
 
 
-def _add(arrivals: Arrivals, writing: Writing, pollings: list[Polling], waiting: set[tuple[object, Dim3]]) -> None:
+def _add(arrivals: Arrivals, writing: Writing, pollings: list[Polling], waiting: set[tuple[Launch, Dim3]]) -> None:
     roster, access, status = writing.roster, writing.access, writing.status
     amounts = _amounts(writing)
     repeats = writing.kernel.flow.block_of[access.site].loop is not None
@@ -106,7 +108,7 @@ def _add(arrivals: Arrivals, writing: Writing, pollings: list[Polling], waiting:
     )
 
 
-def _amounts(writing: Writing) -> "np.ndarray[tuple[int, ...], np.dtype[np.int64]] | None":
+def _amounts(writing: Writing) -> NDArray[np.int64] | None:
     if writing.access.operation != "ADD":
         return np.ones(len(writing.threads), np.int64)
     if writing.values is None:

@@ -51,7 +51,7 @@ def decode_counters(words: list[Word], writers: Writers) -> Counters | None:
             return (
                 goal.shown(word.reading.observed),
                 goal.shown(goal.expected),
-                word.arrivals and word.arrivals.made,
+                word.arrivals.made if word.arrivals else None,
                 "stuck",
             )
         value = roster.launch.snapshot.read_integer(GLOBAL, address, poll.access.size)

@@ -19,7 +19,7 @@ from hangscope._snapshot.model import WARP_SIZE, Cta, Dim3, LaneGroup, Thread
 if TYPE_CHECKING:
     from hangscope._diagnose.polling import Polling
 
-_FULL_WARP = 2**WARP_SIZE - 1
+_FULL_WARP = (1 << WARP_SIZE) - 1
 _SYNCS = {"BAR": "barrier", "WARPSYNC": "warp-sync", "BSYNC": "warp-sync", "UCGABAR_WAIT": "cluster-barrier"}
 _SYNCS |= {"ACQBULK": "dependent-launch"}
 
@@ -84,7 +84,7 @@ def warp_mask(warp: int) -> int:
 
 
 def sync_kind(instruction: Instruction | None) -> str | None:
-    blocks = instruction and not {"ARV", "COLLECTIVE"} & set(instruction.modifiers)
+    blocks = instruction and "ARV" not in instruction.modifiers
     return _SYNCS.get(instruction.opcode) if instruction and blocks else None
 
 
@@ -117,7 +117,7 @@ class Locator:
         return max(positions[:64], key=lambda position: self._fit(position, thread))
 
     def _fit(self, position: Position, thread: Thread) -> tuple[int, int, bool]:
-        """A function has a site for each chain of calls to it. The thread's stack, or else its registers, tell which."""
+        """A function has a site for each chain of calls to it. The thread's stack or registers tell which."""
         kernel, site = position.kernel, position.site
         frames = set(self.launch.snapshot.return_addresses(thread) or ())
         functions = self.launch.library.functions
@@ -139,7 +139,7 @@ class Locator:
 
 
 def _sync_site(kernel: Kernel, site: int) -> int | None:
-    """An H100 shows a warp at a CTA barrier on the next instruction, and one at a warp sync on the sync. Both are accepted."""
+    """An H100 shows a warp just past its CTA barrier, and right on its warp sync. Either place is accepted."""
     block = kernel.flow.block_of[site]
     here = kernel.instruction(site)
     earlier = (

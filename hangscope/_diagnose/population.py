@@ -145,7 +145,7 @@ class Population(Evaluator):
         }
         return self.may_hold(x.substitute(condition, waived) if waived else condition)
 
-    def everywhere(self, value: Value) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+    def everywhere(self, value: Value) -> tuple[NDArray[Any], NDArray[Any]]:
         """Numbers and their known-ness, with a row for each CTA and a column for each thread."""
         shape = self.census.shape
         return np.broadcast_to(np.asarray(value.number, np.uint64), shape), np.broadcast_to(value.known, shape)

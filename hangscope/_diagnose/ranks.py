@@ -13,8 +13,8 @@ _STATES = ("own-cause", "no-kernel", "running", "unknown", "waiting")
 class RankGroup:
     state: str
     cause: str | None
-    kernel: str | None
-    grid: tuple[int, int, int] | None
+    kernel: str | None = None
+    grid: tuple[int, int, int] | None = None
     captures: list[int] = field(default_factory=list)
     odd: bool = False  # the others may be waiting for it
     other_grid: bool = False  # it waits like the others, in another launch
@@ -29,7 +29,9 @@ def group_ranks(diagnoses: dict[int, Diagnosis], unknown: set[int]) -> list[Rank
         state = "running" if kernel else "unknown" if index in unknown else "no-kernel"
         if finding:
             state = "waiting" if finding.cause in _WAITS_FOR_OTHERS else "own-cause"
-        group = RankGroup(state, finding and finding.cause, kernel and kernel.kernel, kernel and kernel.grid)
+        group = RankGroup(state, finding.cause if finding else None)
+        if kernel:
+            group.kernel, group.grid = kernel.demangled, kernel.grid
         key = (state, finding and finding.signature, group.kernel, group.grid)
         groups.setdefault(key, group).captures.append(index)
     ordered = sorted(groups.values(), key=lambda group: (_STATES.index(group.state), len(group.captures)))

@@ -33,7 +33,7 @@ class Roster:
 
     @cached_property
     def kernels(self) -> list[Kernel]:
-        found = [self.launch.kernel, *(party.position and party.position.kernel for party in self.parties)]
+        found = [self.launch.kernel, *(party.position.kernel for party in self.parties if party.position)]
         return [kernel for kernel in dict.fromkeys(found) if kernel]
 
     @cached_property

@@ -16,7 +16,7 @@ def barrier_operands(kernel: Kernel, site: int) -> tuple[Expr, Expr]:
     values = [operand for operand in step.operands if not is_predicate(operand)]
     number, count = (*map(step.word, values), x.ZERO, x.ZERO)[:2]
     if len(values) == 2 and values[0] == values[1] and values[0].startswith("R"):  # both packed in one register
-        count = x.make("and", x.make("shr", count, x.constant(4)), x.constant(0xFFF))
+        count = x.make("and", x.make("shr", count, x.constant(16)), x.constant(0xFFF))
     return x.make("and", number, x.constant(15)), count
 
 
@@ -57,11 +57,12 @@ def lanes_awaited(party: Party, mates: list[Party]) -> list[Node]:
     position = party.position
     assert position and position.sync and position.sync_site is not None
     warp = party.warps[0]
-    siblings = [mate for mate in mates if mate is not party and mate.threads & warp_mask(warp)]
+    siblings = [mate for mate in mates if mate.pc != party.pc and mate.threads & warp_mask(warp)]
     if position.sync.opcode == "BSYNC":
         return [mate for mate in siblings if _is_inside(mate.position, position.kernel, position.sync_site)]
     step = position.kernel.operands_at(position.sync_site)
-    named = [step.word(operand) for operand in step.operands if not is_predicate(operand)]
+    named = [step.word(operand) for operand in step.operands if not is_predicate(operand) and operand[0] != "`"]
+    named = [] if "ALL" in step.modifiers else named
     mask = party.lane().integer(named[0]) if named else 2**WARP_SIZE - 1
     return [mate for mate in siblings if mate.threads >> WARP_SIZE * warp & (mask or 0)]
 

@@ -105,11 +105,7 @@ class Word(AnyOf):
     @cached_property
     def counts_down(self) -> bool:
         steps = [writing for writing in self.writings if writing.access.increments]
-        return bool(steps) and all(
-            step.access.operation == "DEC"
-            or (step.values is not None and bool((step.values >> 8 * step.access.size - 1).all()))
-            for step in steps
-        )
+        return bool(steps) and all(map(_subtracts, steps))
 
     def helpful(self, writing: Writing, goals: list[Goal] | None = None) -> NDArray[np.bool_]:
         """Those whose write could end a wait."""
@@ -156,6 +152,12 @@ class Word(AnyOf):
     def is_elsewhere(self, party: Party) -> bool:
         """Its CTA is not one of those that wait here."""
         return (party.launch.number, party.cta) not in self.waiting_ctas
+
+
+def _subtracts(writing: Writing) -> bool:
+    access, values = writing.access, writing.values
+    negative = values is not None and bool((values >> 8 * access.size - 1).all())
+    return access.operation == "DEC" or (access.operation == "ADD" and negative)
 
 
 def parties_of(writing: Writing, chosen: Any) -> list[Party]:

@@ -208,6 +208,6 @@ def _from_parameters(bases: frozenset[Expr]) -> bool:
 def _in_cluster_of(roster: Roster, cta: Dim3, threads: NDArray[np.intp]) -> NDArray[np.intp]:
     rows, launch = threads // roster.census.width, roster.launch
     if not launch.uses_clusters:
-        return threads[rows == roster.census.row_of[cta]]
+        return threads[np.equal(rows, roster.census.row_of[cta])]
     members = [roster.census.row_of[other] for other in roster.clusters[launch.cluster_of(cta)]]
     return threads[np.isin(rows, members)]

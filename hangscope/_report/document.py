@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, is_dataclass
+from itertools import pairwise
 from typing import Any
 
 from hangscope._diagnose.engine import diagnose
@@ -34,7 +35,7 @@ def build_document(
     progress, latest = [], {}
     for indices in _processes(analysed, are_ranks):
         indices.sort(key=lambda index: analysed[index].sample.captured_at or 0)
-        for first, second in zip(indices, indices[1:], strict=False):
+        for first, second in pairwise(indices):
             moved = compare_samples(analysed[first].sample, analysed[second].sample)
             reconcile(analysed[second].diagnosis, moved)
             progress.append({"earlier": first, "later": second, **vars(moved)})

@@ -82,23 +82,29 @@ class Kernel:
 
     def is_lock(self, poll: Poll) -> bool:
         """The wait ends in taking the word, which is then given back."""
-        takers = (access for access in self.program.accesses if access.address is poll.address and access.results)
-        if not any(
-            taker.operation in ("CAS", "EXCH", "OR") and not taker.only_reads and self._in_a_loop(taker)
-            for taker in takers
-        ):
-            return False
+        takers = [
+            access
+            for access in self.program.accesses
+            if access.address is poll.address and access.results and not access.only_reads
+            if access.operation in ("CAS", "EXCH", "OR") and self._in_a_loop(access)
+        ]
         awaited = poll.awaited
+        if not takers or awaited.relation == "!=":
+            return any(taker.value is awaited.target is not x.ZERO for taker in takers)
         returned = any(write.address is poll.address and write.value is awaited.target for write in self.writes)
-        return awaited.relation != "!=" and (awaited.target in (x.ZERO, None) or returned or not awaited.whole)
+        return awaited.target in (x.ZERO, None) or returned or not awaited.whole
 
     def _gate_of(self, poll: Poll) -> tuple[Access, Expr] | None:
-        """The increment, made on the way to the wait, whose result decides who writes the polled flag; and that condition."""
+        """The increment before the wait whose result decides who writes the polled flag, and that condition."""
         tickets = {write.results[0]: write for write in self.writes if write.increments and write.results}
         flag, found = self.parts(poll.address), []
+        reads = (read for read in self.program.accesses if read.address is poll.address)
+        results = {result for read in reads for result in read.results}
         for write in self.writes if tickets else ():
             if write.address and (write.address is poll.address or may_overlap(flag, self.parts(write.address), 4)):
                 for condition in self.conditions_for(write):
+                    if not results.isdisjoint(x.walk(condition)):
+                        continue  # the wait's own exit, as in a ticket lock
                     drawn = (
                         tickets[node]
                         for node in x.walk(condition, into=lambda node: node.op != "load")

@@ -16,7 +16,7 @@ def encode(value: Any) -> Any:
 
 @cache
 def decoder(kind: Any) -> Decoder:
-    """Unknown fields are passed over and missing ones take their default. A wrong shape raises TypeError or ValueError."""
+    """Unknown fields are passed over; missing ones take their default. Raises TypeError or ValueError."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is types.UnionType:
         present = decoder(arguments[0])
