@@ -14,12 +14,13 @@ from hangscope._capture.modules import cubin_of
 from hangscope._snapshot.model import GLOBAL, WARP_SIZE, Registers, Snapshot, Source, Space, Thread, set_bits
 
 _BLOCK = 256  # allocations are aligned to it
-_PARAMETER_WINDOW, _STACK_BYTES, _BANK_BYTES, _SMALL_SHARED = 4096, 1024, 4096, 2048
+_PARAMETER_WINDOW, _FOLLOWED_WINDOW = 4096, 1024
+_STACK_BYTES, _BANK_BYTES, _SMALL_SHARED = 1024, 4096, 2048
 _COMPILER_BANKS = (3, 4)  # __constant__ data, and the addresses of __device__ variables
 _BATCH = 64
 # For each grid.
 _MAX_RUNNING, _MAX_PARKED, _MAX_OTHER_LANES = 4096, 768, 512
-_MAX_GLOBAL_BLOCKS, _MAX_SHARED_BLOCKS, _MAX_MISSES, _MAX_FOLLOWED = 4096, 4096, 256, 64
+_MAX_BLOCKS, _MAX_MISSES, _MAX_FOLLOWED = 4096, 128, 64
 _SHARED_OFFSET_MASK = 0xFFFFFF  # the bits above hold the CTA's rank in its cluster
 
 
@@ -42,7 +43,7 @@ def record_baseline(snapshot: Snapshot, seconds: float = math.inf) -> None:
     steps = [recorder.steps() for recorder in recorders]
     while steps := [step for step in steps if next(step, False)]:
         if time.monotonic() > stop_at:
-            return snapshot.warn("To keep the pause short, only some threads' registers were saved unasked.")
+            return snapshot.warn("To keep the pause short, the registers of some threads were left out.")
 
 
 class _Recorder:
@@ -52,11 +53,12 @@ class _Recorder:
         self._cubin = None if grid.module is None else cubin_of(snapshot.modules[grid.module])
         self._section = self._cubin.section_at(grid.entry) if self._cubin and grid.entry is not None else None
         self._code = Code(self._cubin)
-        self._tried: set[tuple[Space, int]] = set()
+        self._tried: dict[tuple[Space, int], bytes] = {}
         self._blocks: Counter[str] = Counter()
         self._regions: set[int] = set()  # the high words of addresses that could be read
         self._misses = self._followed = 0
-        self._calls: dict[int, bool] = {}
+        self._in_callee: dict[int, bool] = {}
+        self._stack_bytes: dict[int, int] = {}
 
     def steps(self) -> Iterator[bool]:
         """Yields between batches, so that the grids take turns."""
@@ -121,17 +123,17 @@ class _Recorder:
         self._record_shared(thread, values, displacements)
 
     def _record_calls(self, lane: _Lane, registers: Registers) -> bytes:
-        """A private subroutine shares its kernel's section, so the first thread at each PC is asked if it has callers."""
+        """A subroutine can share its kernel's section, so the first thread at each PC is asked for its callers."""
         thread, pc = lane
         is_outside = not self._section or not 0 <= pc - self._section.address < self._section.size
-        if self._calls.get(pc, True):
-            self._calls[pc] = bool(self._snapshot.return_addresses(thread)) or is_outside
-        if "R1" not in registers or not (self._calls[pc] or self._code.uses_stack(pc)):
+        if self._in_callee.get(pc, True):
+            self._in_callee[pc] = bool(self._snapshot.return_addresses(thread)) or is_outside
+        if "R1" not in registers or not (self._in_callee[pc] or self._code.uses_stack(pc)):
             return b""
         space = Space("local", thread.grid, cta=thread.cta, thread=thread.number)
-        key = f"stack at {registers['R1']}"  # threads with one stack pointer have as much above it
-        stack = self._record_run(space, registers["R1"], self._blocks.get(key, _STACK_BYTES))
-        self._blocks[key] = len(stack)
+        pointer = registers["R1"]  # threads with the same one have as much stack above it
+        stack = self._record_run(space, pointer, self._stack_bytes.get(pointer, _STACK_BYTES))
+        self._stack_bytes[pointer] = len(stack)
         return stack
 
     def _record_shared(self, thread: Thread, values: set[int], displacements: Iterable[int]) -> None:
@@ -139,8 +141,8 @@ class _Recorder:
         offsets = {(value & _SHARED_OFFSET_MASK) + each for value in values if value % 4 == 0 for each in displacements}
         blocks = range(0, size, _BLOCK) if size <= _SMALL_SHARED else {at - at % _BLOCK for at in offsets}
         for block in sorted(blocks):
-            if 0 <= block < size and self._take(space, block, _MAX_SHARED_BLOCKS):
-                self._record_run(space, block, min(_BLOCK, size - block))
+            if 0 <= block < size:
+                self._record_block(space, block, min(_BLOCK, size - block))
 
     def _addresses(self, values: Iterable[int]) -> Iterator[int]:
         """Most pairs of registers are no address, so guesses in unknown regions end after some misses."""
@@ -149,34 +151,28 @@ class _Recorder:
                 yield value
 
     def _record_window(self, address: int, size: int, follow: bool = True) -> None:
+        """`size` bytes from the address on, and a margin before it."""
         first = address - address % _BLOCK
-        # The block before is a margin; `size` bytes are read on from the address.
-        for block in (first, first - _BLOCK, *range(first + _BLOCK, address + size, _BLOCK)):
-            if not self._take(GLOBAL, block, _MAX_GLOBAL_BLOCKS):
-                if block == first and self._snapshot.memory.get(GLOBAL) and not self._has(address):
-                    return
-                continue
-            data = self._record_run(GLOBAL, block, _BLOCK)
-            if not data and block == first:
-                data = self._record_run(GLOBAL, address & ~3, _BLOCK)
-            if not data and block >= first:
-                self._misses += block == first
-                return
-            self._regions.add(address >> 32)
-            for pointer in self._addresses(_pairs(data)) if follow and block == first else ():
-                if self._followed < _MAX_FOLLOWED:
-                    self._followed += 1
-                    self._record_window(pointer, _PARAMETER_WINDOW // 4, follow=False)
+        is_new = (GLOBAL, first) not in self._tried
+        data = self._record_block(GLOBAL, first)
+        if not data:
+            self._misses += is_new
+            return
+        self._regions.add(address >> 32)
+        self._record_block(GLOBAL, first - _BLOCK)
+        for block in range(first + _BLOCK, address + size, _BLOCK):
+            if not self._record_block(GLOBAL, block):
+                break
+        for pointer in self._addresses(_pairs(data)) if follow and is_new else ():
+            if self._followed < _MAX_FOLLOWED:
+                self._followed += 1
+                self._record_window(pointer, _FOLLOWED_WINDOW, follow=False)
 
-    def _has(self, address: int) -> bool:
-        return self._snapshot.memory[GLOBAL].read(address, 1) is not None
-
-    def _take(self, space: Space, block: int, limit: int) -> bool:
-        if (space, block) in self._tried or self._blocks[space.kind] >= limit:
-            return False
-        self._tried.add((space, block))
-        self._blocks[space.kind] += 1
-        return True
+    def _record_block(self, space: Space, block: int, size: int = _BLOCK) -> bytes:
+        if (space, block) not in self._tried and self._blocks[space.kind] < _MAX_BLOCKS:
+            self._blocks[space.kind] += 1
+            self._tried[space, block] = self._record_run(space, block, size)
+        return self._tried.get((space, block), b"")
 
     def _record_run(self, space: Space, address: int, size: int) -> bytes:
         """As much as can be read from `address` on. Not through Snapshot.read, where a miss counts as a need."""

@@ -2,10 +2,12 @@
 
 import argparse
 import os
+import tempfile
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hangscope._cli import attach_many, attach_pipe
 from hangscope._cli.console import positive_integer, positive_seconds, say
 from hangscope._cli.output import add_report_arguments, report
 from hangscope._errors import HangscopeError
@@ -13,10 +15,16 @@ from hangscope._errors import HangscopeError
 if TYPE_CHECKING:
     from hangscope._snapshot.model import Snapshot
 
+_MAX_SAMPLES = 100
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("pid", metavar="PID", type=positive_integer, nargs="?", help="the hung process")
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("pid", metavar="PID", type=positive_integer, nargs="?", help="the hung process")
+    which.add_argument("--all", action="store_true", help="every process of yours here that uses CUDA")
+    which.add_argument("--slurm", metavar="JOBID", help="every rank of a Slurm job, on all of its nodes")
+    add("--via", choices=["cuda-gdb", "pipe"], default="cuda-gdb", help="how to capture (default: cuda-gdb)")
     add(
         "-o",
         "--output",
@@ -26,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--timeout",
+        dest="deadline",
         metavar="SECONDS",
         type=positive_seconds,
         default=120.0,
@@ -36,18 +45,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--samples", metavar="N", type=positive_integer, default=1, help="capture N times, to see whether it moves")
     add("--interval", metavar="SECONDS", type=positive_seconds, default=5.0, help="between samples (default: 5)")
     add_report_arguments(parser)
+    attach_many.add_arguments(parser)
+    attach_pipe.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.samples > 1 and (arguments.pid is None or arguments.via == "pipe"):
+        arguments.parser.error("--samples takes one process and cuda-gdb")
+    if arguments.samples > _MAX_SAMPLES:
+        arguments.parser.error(f"--samples takes at most {_MAX_SAMPLES}")
     if arguments.pid is None:
-        arguments.parser.error("give the PID of the hung process")
-    return _attach(arguments)
+        return attach_many.run(arguments)
+    paths = _snapshot_paths(arguments.pid, arguments.output, arguments.samples)
+    _check_files(arguments, paths)
+    if arguments.via == "pipe":
+        arguments.output = paths[0]
+        return attach_pipe.run(arguments)
+    if arguments.pipe:
+        arguments.parser.error("--pipe goes with --via pipe")
+    return _report(arguments, _take_samples(arguments, paths))
 
 
-def _attach(arguments: argparse.Namespace) -> int:
+def _check_files(arguments: argparse.Namespace, snapshots: list[Path]) -> None:
+    """Before the target is touched, as there may be no second chance."""
+    captures = [*snapshots, *filter(None, [arguments.core])]
+    outputs = [*captures, *filter(None, [arguments.html, arguments.bundle])]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        arguments.parser.error("each output needs a file of its own")
+    for path in outputs:
+        if not path.parent.is_dir():
+            raise HangscopeError(f"cannot write {path}: there is no folder {path.parent}")
+    for path in filter(_holds_data, captures):
+        raise HangscopeError(f"{path} exists, and may be an earlier capture", "Choose another name, or remove it.")
+    if arguments.kernel_log and not os.access(arguments.kernel_log, os.R_OK):
+        raise HangscopeError(f"cannot read {arguments.kernel_log}")
+
+
+def _report(arguments: argparse.Namespace, captures: "list[tuple[Path, Snapshot]]") -> int:
     from hangscope._capture.debugger import attach_failure
 
-    captures = _take_samples(arguments)
+    arguments.kernel_log = None  # it is in the snapshots, and a pipe cannot be read again
     try:
         status = report(arguments, [(str(path), snapshot) for path, snapshot in captures])
     except BrokenPipeError:
@@ -60,21 +97,17 @@ def _attach(arguments: argparse.Namespace) -> int:
     if failure := attach_failure(snapshot):
         remedy = " ".join(filter(None, [failure.remedy, _pipe_advice(arguments.pid, snapshot)]))
         raise HangscopeError(f"cannot capture the GPU state of process {arguments.pid}: {failure}", remedy)
-    if arguments.core and (
-        missing := [text for _, each in captures for text in each.warnings if "No GPU core" in text]
-    ):
-        raise HangscopeError(missing[0])
+    if arguments.core and not _holds_data(arguments.core):
+        raise HangscopeError(f"no GPU core was written to {arguments.core}; the report says why")
     return status
 
 
-def _take_samples(arguments: argparse.Namespace) -> "list[tuple[Path, Snapshot]]":
+def _take_samples(arguments: argparse.Namespace, paths: list[Path]) -> "list[tuple[Path, Snapshot]]":
     from hangscope._capture.debugger import capture_process
     from hangscope._cli.progress import showing_progress
     from hangscope._diagnose.engine import diagnose
 
     captures: list[tuple[Path, Snapshot]] = []
-    paths = _snapshot_paths(arguments.pid, arguments.output, arguments.samples)
-    before = {path: _identity(path) for path in paths}
     try:
         with showing_progress() as progress:
             for path in paths:
@@ -86,7 +119,7 @@ def _take_samples(arguments: argparse.Namespace) -> "list[tuple[Path, Snapshot]]
                     path,
                     analyse=diagnose,
                     cuda_gdb=arguments.cuda_gdb,
-                    deadline=arguments.timeout,
+                    deadline=arguments.deadline,
                     core=None if captures else arguments.core,
                     kernel_log=arguments.kernel_log,
                     progress=progress,
@@ -95,9 +128,8 @@ def _take_samples(arguments: argparse.Namespace) -> "list[tuple[Path, Snapshot]]
                 if snapshot.gpu_state == "unknown":
                     break
     except KeyboardInterrupt:
-        for path in paths:
-            if _identity(path) != before[path]:
-                say(f"what was captured is in {path}")
+        for path in filter(_holds_data, paths):
+            say(f"what was captured is in {path}")
         raise
     except HangscopeError as error:
         if not captures:
@@ -114,7 +146,7 @@ def _snapshot_paths(pid: int, output: Path | None, samples: int) -> list[Path]:
 
     if output and not output.is_dir():
         return numbered(output)
-    folder = output or Path() if output or os.access(".", os.W_OK) else Path(os.environ.get("TMPDIR") or "/tmp")
+    folder = output or Path("." if os.access(".", os.W_OK) else tempfile.gettempdir())
     stem, repeat = f"hang-{pid}-{time.strftime('%Y%m%d-%H%M%S')}", 1
     paths = numbered(folder / f"{stem}{SUFFIX}")
     while any(path.exists() for path in paths):
@@ -123,8 +155,8 @@ def _snapshot_paths(pid: int, output: Path | None, samples: int) -> list[Path]:
     return paths
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+def _holds_data(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
 
 
 def _pipe_advice(pid: int, snapshot: "Snapshot") -> str | None:

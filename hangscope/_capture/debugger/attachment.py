@@ -10,8 +10,8 @@ from hangscope._errors import HangscopeError
 
 _POLL_SECONDS = 0.1
 _SETTLE_SECONDS = 1.0  # for which the tables must stay empty to be believed
-_AFTER_FAILURE_SECONDS = 2.0
-_DETACH_SECONDS = 30.0
+_AFTER_FAILURE_SECONDS = 1.0  # for an answer; 13.x may never give one again
+_DETACH_SECONDS, _EXIT_SECONDS = 30.0, 2.0
 
 
 class NoDevicesError(HangscopeError):
@@ -24,7 +24,6 @@ class Attachment:
         self.is_ready = False  # the target is stopped, and cuda-gdb takes commands
         self.paused_seconds = 0.0
         self._paused_at: float | None = None
-        self._is_wedged = False
 
     def attach(self, *settings: str) -> None:
         session = self.session
@@ -80,9 +79,8 @@ class Attachment:
         session.wait_until(lambda: session.has_reply(token) or failures.logged_failure(session.messages))
         give_up_at = time.monotonic() + _AFTER_FAILURE_SECONDS
         session.wait_until(lambda: session.has_reply(token) or time.monotonic() > give_up_at)
-        if not session.has_reply(token):
-            self._is_wedged = True
-            raise failures.logged_failure(session.messages) or AssertionError
+        if not session.has_reply(token) and (failure := failures.logged_failure(session.messages)):
+            raise failure
         return session.take_reply(token).rows("target-id")
 
     def release(self) -> str | None:
@@ -92,27 +90,28 @@ class Attachment:
             with suppress(SessionError), session.last_words(_DETACH_SECONDS):
                 if session.ask("-target-detach").ok:
                     self._end_pause()
-        ended = session.hang_up(_AFTER_FAILURE_SECONDS / 2)
+        ended = session.hang_up(_EXIT_SECONDS)
         while not ended and not self._is_safe_to_kill() and time.monotonic() < until:
-            ended = session.hang_up(_AFTER_FAILURE_SECONDS)
+            ended = session.hang_up(_EXIT_SECONDS)
         if not ended and self._is_safe_to_kill():
             session.kill()
             ended = True
         self._end_pause()
         session.close()
         if not ended:
+            state = "paused" if "t" in target.thread_states(self.pid) else "running"
             return (
-                f"cuda-gdb (process {session.process.pid}) is still attached, and detaches by itself when its current "
-                "step ends. Until then the target may stay paused. Killing cuda-gdb now can kill the target."
+                f"cuda-gdb (process {session.process.pid}) is stuck or busy, and still attached; the target is {state}. "
+                "It detaches by itself if its current step ends. Killing it now can kill the target."
             )
         return None if target.is_alive(self.pid) else f"Process {self.pid} ended during the capture."
 
     def _is_safe_to_kill(self) -> bool:
         """Before the attach and after the detach; or when 13.x sits idle for good after its call has failed."""
-        if self._paused_at is None:
+        if self._paused_at is None or not target.is_alive(self.pid):
             return True
-        has_failed = self._is_wedged or (not self.is_ready and failures.logged_failure(self.session.messages))
-        return bool(has_failed) and target.thread_states(self.pid) <= {"t"}
+        has_failed = not self.is_ready and failures.logged_failure(self.session.messages) is not None
+        return has_failed and target.thread_states(self.pid) <= {"t"}
 
     def _end_pause(self) -> None:
         if self._paused_at is not None:

@@ -1,4 +1,4 @@
-"""Which lanes have faulted. cuda-gdb tells one warp at a time, so it is asked about a sample unless there is a fault."""
+"""Which lanes have faulted. cuda-gdb tells one warp at a time, so without a fault only a sample is checked."""
 
 import re
 from collections import defaultdict

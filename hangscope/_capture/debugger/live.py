@@ -1,5 +1,6 @@
 """Captures a live process. Whatever goes wrong, the target is released and what was read is saved."""
 
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -62,7 +63,7 @@ def capture_process(
             capture.run(analyse, core)
         finally:
             snapshot.warnings.remove(_UNFINISHED)
-            capture.save()
+            capture.save_somewhere()
     return snapshot
 
 
@@ -193,6 +194,17 @@ class _Capture:
     def save(self) -> None:
         self.snapshot.mi_log = "".join(session.log for session in self.sessions)
         save_snapshot(self.snapshot, self.path)
+
+    def save_somewhere(self) -> None:
+        """A disk that has filled up since the first save must not cost the capture, or the report."""
+        try:
+            self.save()
+        except HangscopeError as error:
+            self.snapshot.warn(f"The snapshot's file is out of date: {error}.")
+            with self._optional("No copy could be saved"):
+                self.path = Path(tempfile.mkdtemp(prefix="hangscope-"), self.path.name)
+                self.save()
+                self.snapshot.warn(f"The whole snapshot is in {self.path}.")
 
 
 def _explained(error: Exception) -> HangscopeError:

@@ -20,7 +20,7 @@ from hangscope._errors import HangscopeError
 _ZEROED_HEAP = {"glibc.malloc.tcache_count": "0", "glibc.malloc.perturb": "255"}
 # Few enough to fit in the pipe, and to be over soon if cuda-gdb is left to finish them.
 _IN_FLIGHT = 32
-_TICK_SECONDS = 0.05
+_TICK_SECONDS, _SIGNAL_SECONDS = 0.05, 3.0
 _MAX_LOGGED_CHARACTERS, _MAX_LOGGED_LINE = 32 * 2**20, 2**20
 _RESULT = re.compile(r"(\d+)(\^.*)", re.DOTALL)
 
@@ -157,9 +157,11 @@ class Session:
         return self.process.poll() is not None
 
     def kill(self) -> None:
-        self.process.kill()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(5)
+        """At SIGTERM an idle cuda-gdb still detaches."""
+        for send_signal in (self.process.terminate, self.process.kill):
+            send_signal()
+            if self.hang_up(_SIGNAL_SECONDS):
+                return
 
     def close(self) -> None:
         self._input.close()
