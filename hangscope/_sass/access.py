@@ -6,7 +6,8 @@ from typing import NamedTuple
 from hangscope._sass import expression as x
 from hangscope._sass.expression import Expr, constant, make
 from hangscope._sass.operands import Operands, bank_word, is_predicate
-from hangscope._sass.semantics import bank_part, narrow, unknown
+from hangscope._sass.results import unknown
+from hangscope._sass.semantics import bank_part, narrow
 
 _SPACES = {"G": "global", "S": "shared", "L": "local", "": "generic"}
 _KINDS = {"LD": "load", "ST": "store", "ATOM": "atomic", "RED": "atomic"}

@@ -63,9 +63,9 @@ def _reciprocal(bits: Number) -> Number:
         return _float_bits(np.float32(1) / _as_float(bits))
 
 
-def _truncate(bits: Number) -> Number:
+def _truncate(bits: Number, largest: int = MASK32) -> Number:
     with np.errstate(all="ignore"):
-        return _integer(np.clip(np.nan_to_num(_as_float(bits).astype(np.float64)), 0, MASK32))
+        return _integer(np.clip(np.nan_to_num(_as_float(bits).astype(np.float64)), 0, largest))
 
 
 def _float_rounded_up(value: Number) -> Number:
@@ -106,4 +106,5 @@ OPERATIONS: dict[str, Callable[..., Number]] = {
     "to_float": _float_rounded_up,
     "reciprocal": _reciprocal,
     "truncate": _truncate,
+    "truncate64": lambda bits: _truncate(bits, 2**64 - 2**11),  # the largest that a double can hold
 }

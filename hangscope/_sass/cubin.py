@@ -12,6 +12,7 @@ import numpy as np
 from hangscope import _elf
 from hangscope._errors import HangscopeError
 
+MAX_SECTIONS = 50_000
 _SYMBOL = np.dtype(
     [("name", "<u4"), ("info", "u1"), ("other", "u1"), ("section", "<u2"), ("value", "<u8"), ("size", "<u8")]
 )
@@ -41,11 +42,17 @@ class Cubin:
         self.image = image
         self._header = header
         self._rows, claimed = _elf.read_sections(header, self._read)
+        if len(self._rows) > MAX_SECTIONS:
+            raise HangscopeError(f"it has {len(self._rows):,} sections, and the limit for a cubin is {MAX_SECTIONS:,}")
         names = _elf.section_names(header, self._rows, self._read)
-        self._index = {_elf.string_at(names, at): index for index, at in enumerate(self._rows["name"].tolist())}
-        self.sections = {section.name: section for section in self._code_sections()}
-        self._by_address = sorted(self.sections.values(), key=lambda section: section.address)
-        unread = sum(name.startswith(".text.") for name in self._index) - len(self.sections)
+        self._names = [_elf.string_at(names, at) for at in self._rows["name"].tolist()]
+        self._index = {name: index for index, name in reversed(list(enumerate(self._names)))}
+        self.every_section = list(self._code_sections())  # a linked module can hold several of one name
+        self.sections: dict[str, CodeSection] = {}
+        for section in self.every_section:
+            self.sections.setdefault(section.name, section)
+        self._by_address = sorted(self.every_section, key=lambda section: section.address)
+        unread = sum(name.startswith(".text.") for name in self._names) - len(self.every_section)
         is_whole = len(self._rows) == claimed and ".symtab" in self._index and not unread
         self.damage = None if is_whole else "it is cut short or corrupt, so functions may have been missed"
 
@@ -84,7 +91,7 @@ class Cubin:
 
     @cached_property
     def _by_symbol(self) -> dict[int, CodeSection]:
-        return {section.symbol: section for section in self.sections.values()}
+        return {section.symbol: section for section in self.every_section}
 
     def registers(self, section: CodeSection) -> int | None:
         for kind, value in self._attributes(".nv.info"):
@@ -138,7 +145,7 @@ class Cubin:
             _, _, other, section, value, _ = symbols[number].tolist()
             first_function[section] = min(first_function.get(section, (2**64, 0, 0)), (value, number, other))
         room = len(self.image)  # sections that overlap would multiply the work
-        for name, index in self._index.items():
+        for index, name in enumerate(self._names):
             if name.startswith(".text.") and index in first_function:
                 address, number, other = first_function[index]
                 offset, size = int(self._rows["offset"][index]), int(self._rows["size"][index])

@@ -3,6 +3,7 @@
 import struct
 
 from hangscope._sass import expression as x
+from hangscope._sass.division import as_division
 from hangscope._sass.expression import Expr, make
 from hangscope._sass.operands import special
 from hangscope._sass.program import Program
@@ -45,7 +46,15 @@ def describe(program: Program, node: Expr, names: dict[Expr, str] | None = None)
 
 
 def describe_address(program: Program, address: Expr) -> str:
-    return describe(program, make("low", address))
+    """A pointer that a loop steps is shown as where it starts, plus a step for each turn."""
+    low = make("low", address)
+    for term in x.linear_form(low)[0]:
+        if term.op == "carried" and (loop := program.header_of(term).loop):
+            step = x.linear_form(x.subtract(program.next_value(term, loop), term))
+            if not step[0]:
+                turns = make("mul", x.atom("turn", term.detail[:1]), x.constant(step[1]))
+                low = x.substitute(low, {term: x.add(program.initial_value(term), turns)})
+    return describe(program, low)
 
 
 def unresolved_in(program: Program, root: Expr) -> set[str]:
@@ -59,21 +68,26 @@ def unresolved_in(program: Program, root: Expr) -> set[str]:
         if node.op == "carried":
             loop = program.header_of(node).loop
             pending += (program.initial_value(node), program.next_value(node, loop)) if loop else ()
+        elif node in program.definitions:
+            pending.append(program.definitions[node])
+        elif node.op == "entry" and not program.flow.root.is_whole:
+            reasons.add("set outside the listing")
         elif node.op != "opaque":
             pending += node.args
-        elif not _is_token(program, node):
+        elif not _is_given(program, node):
             reasons.add(_why_opaque(program, node))
     return reasons
 
 
-def _is_token(program: Program, node: Expr) -> bool:
-    """The state of an mbarrier, as an arrival loaded it."""
-    return len(node.detail) == 2 and program.flow.instructions[node.detail[0]].opcode == "SYNCS"
+def _is_given(program: Program, node: Expr) -> bool:
+    """A load from the stack or of an mbarrier's state, or which copy of a warp-wide step a diverged warp took."""
+    site, *tag = node.detail
+    return tag == ["diverged"] or (len(tag) == 1 and program.flow.instructions[site].opcode in ("SYNCS", "LDL"))
 
 
 def _why_opaque(program: Program, node: Expr) -> str:
     site, *tag = node.detail
-    if tag[-1] in ("joined", "deep", "diverged") or isinstance(tag[-1], int):
+    if tag[-1] in ("joined", "deep") or isinstance(tag[-1], int):
         return "too many paths"
     return f"result of {program.flow.instructions[site].opcode}"
 
@@ -125,9 +139,10 @@ class _Writer:
             word = f"{node.detail.space}[{self.text(address)}]"
             is_atomic = self.program.flow.instructions[node.detail.site].opcode.startswith("ATOM")
             return f"atomic({word})" if is_atomic else word
-        if node.op in ("opaque", "carried", "clock", "phase"):
+        if node.op in ("opaque", "carried", "clock", "phase", "turn"):
             instruction = self.program.flow.instructions[node.detail if node.op == "phase" else node.detail[0]]
             held = node.detail[1] if node.op in ("opaque", "carried") and isinstance(node.detail[1], str) else node.op
+            held = "stack" if held == "carried" else held
             return f"{held}@+{instruction.offset}"
         if node.op == "entry":
             return str(node.detail)
@@ -136,6 +151,8 @@ class _Writer:
         return None
 
     def _compound(self, node: Expr) -> str:
+        if division := as_division(node):
+            return f"{self.text(division[0], nested=True)} {division[1]} {self.text(division[2], nested=True)}"
         if inner := x.negated(node):
             if inner.op in x.COMPARISONS:
                 return self._infix(_OPPOSITE[_INFIX[inner.op]], inner)

@@ -4,6 +4,7 @@ A value is an unsigned integer of 32 bits, or of 64 for the wide operations; a p
 """
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,10 +13,11 @@ from hangscope._sass.arithmetic import MASK32, OPERATIONS
 # What a value depends on. Each node carries the union for everything below it.
 PARAMETER, THREAD, CTA, LOAD, CARRIED, OPAQUE, STACK, CLOCK, COLLECTIVE = (1 << bit for bit in range(9))
 
-_WIDE = frozenset({"pack", "add64", "mul64", "shl64", "shr64", "sar64"})
+_WIDE = frozenset({"pack", "add64", "mul64", "shl64", "shr64", "sar64", "truncate64"})
 COMPARISONS = frozenset({"eq", "lt", "lts", "lts64"})
 FLOAT_COMPARISONS = frozenset({"ltf", "lef", "eqf"})
 BITWISE = frozenset({"and", "or", "xor"})
+_BYTEWISE = frozenset({"constant", "permute", "and", "or", "select"})
 _COMMUTATIVE = BITWISE | {"add", "mul", "eq", "add64", "mul64"}
 
 
@@ -315,6 +317,7 @@ def _shift_right(value: Expr, amount: Expr) -> Expr | None:
     return _shift(value, amount)
 
 
+@lru_cache(maxsize=4096)
 def _byte(source: Expr, choice: int) -> tuple[Expr, int]:
     """The word and the selector that a byte comes from, through earlier permutes. Bit 3 asks for its sign."""
     word, sign = make("high" if choice & 4 else "low", source), choice & 8
@@ -323,10 +326,15 @@ def _byte(source: Expr, choice: int) -> tuple[Expr, int]:
         choice = inner | sign
     elif _has_constant(word, "and") and (mask := word.args[1].detail >> 8 * (choice & 3) & 0xFF) in (0, 0xFF):
         return _byte(word.args[0], choice & 11) if mask else (ZERO, 0)
-    is_zero = word is ZERO or (word.boolean and choice & 11)
+    elif word.op == "or" and not word.boolean:
+        sides = [side for side in (_byte(argument, choice & 11) for argument in word.args) if side[0] is not ZERO]
+        if len(sides) < 2:
+            return (*sides, (ZERO, 0))[0]
+    is_zero = (word.boolean and choice & 11) or (word.op == "constant" and not word.detail >> 8 * (choice & 3) & 0xFF)
     return (ZERO, 0) if is_zero else (word, choice & 11)
 
 
+@lru_cache(maxsize=4096)
 def _permute(source: Expr, selector: Expr) -> Expr | None:
     """Unoptimised code keeps bools and chars in half a register, beside whatever was there before."""
     if selector.op != "constant":
@@ -339,7 +347,7 @@ def _permute(source: Expr, selector: Expr) -> Expr | None:
     if high is ZERO and all(word is ZERO or choice == position for position, (word, choice) in enumerate(picks)):
         return make("and", low, constant(sum(0xFF << 8 * at for at, (word, _) in enumerate(picks) if word is low)))
     chosen = constant(sum((choice | 4 * (word is not low)) << 4 * at for at, (word, choice) in enumerate(picks)))
-    if high is ZERO and low.op == "select" and any(arm.op in ("constant", "permute") for arm in low.args[1:]):
+    if high is ZERO and low.op == "select" and any(arm.op in _BYTEWISE or arm.boolean for arm in low.args[1:]):
         return select(low.args[0], make("permute", low.args[1], chosen), make("permute", low.args[2], chosen))
     simpler = make("pack", low, high)
     return None if (simpler, chosen) == (source, selector) else make("permute", simpler, chosen)

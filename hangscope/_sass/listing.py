@@ -13,6 +13,7 @@ _LONGEST_LINE = 20_000
 _LOWEST_ADDRESS = 2**24
 
 _DUMPED = re.compile(r"/\*([0-9a-fA-F]{4,16})\*/\s+(.*)")
+_PLAIN_LINE = re.compile(r" +/\*([0-9a-f]{4,5})\*/ +([^;]{1,200});")
 _DEBUGGER = re.compile(r"(?:0[xX]([0-9a-fA-F]{1,16})\s*)?<(.*?)(?:\+(\d{1,9}))?>:\s*(.*)")
 _BY_HAND = re.compile(r"\+(\d{1,9}|0x[0-9a-fA-F]{1,8}):?\s+(.*)")
 _HEADER = re.compile(r"\.text\.(\S+):$|Function ?: (\S+)$|Dump of assembler code for function (.+):$")
@@ -59,6 +60,11 @@ class Function:
         return "\n".join(lines) + "\n"
 
 
+def original_name(printed: str) -> str:
+    """A linked module can hold several copies of a function, which nvdisasm numbers."""
+    return re.sub(r"__\d+$", "", printed)
+
+
 def parse_listing(lines: Iterable[str]) -> Iterator[Function]:
     """Yields each function when it ends, so a long listing is never held whole."""
     function, architecture = Function(UNNAMED), None
@@ -66,6 +72,12 @@ def parse_listing(lines: Iterable[str]) -> Iterator[Function]:
     source: tuple[SourceLine, ...] = ()
     after_instruction = True
     for line in lines:
+        # Nearly every line of a disassembler's output is the next instruction, with no label before it.
+        if after_instruction and not labels and (found := _PLAIN_LINE.match(line)):
+            offset = int(found[1], 16)
+            if instruction := parse_instruction(function.name, offset, found[2], source):
+                function.instructions[offset] = instruction
+            continue
         line = line[:_LONGEST_LINE].lstrip(_MARGIN).rstrip(" \t\r\n`")
         located = _locate(line)
         header = None if located else _HEADER.match(line)
@@ -91,6 +103,10 @@ def parse_listing(lines: Iterable[str]) -> Iterator[Function]:
             after_instruction = False
         elif not header and (found := _LABEL.match(line)):
             labels.append(found[1])
+            if not function.instructions and original_name(found[1]) == original_name(function.name):
+                function.name = found[
+                    1
+                ]  # a copy's section and symbol are numbered differently, and calls name the symbol
         elif found := _ARCHITECTURE.match(line):
             architecture = int(found[1])
     if function.instructions:

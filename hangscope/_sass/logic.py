@@ -18,6 +18,24 @@ def is_connective(node: Expr) -> bool:
     return node.boolean and node.op in ("and", "or", "xor", "select")
 
 
+def tests_in(condition: Expr) -> dict[Expr, bool]:
+    """The comparisons and flags that a condition is built from, each with the value that tends to make it true."""
+    found: dict[Expr, bool] = {}
+    seen, pending = set(), [(condition, True)]
+    while pending:
+        node, wanted = pending.pop()
+        if node in seen or node.op == "constant":
+            continue
+        seen.add(node)
+        if inner := x.negated(node):
+            pending.append((inner, not wanted))
+        elif is_connective(node):
+            pending += ((argument, wanted) for argument in node.args)
+        else:
+            found[node] = wanted
+    return found
+
+
 class Logic:
     """A condition is a number. Tests are taken to be independent of each other."""
 

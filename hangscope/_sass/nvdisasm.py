@@ -37,7 +37,7 @@ def disassemble(cubin: Cubin, sections: list[CodeSection]) -> str:
     if cubin.architecture < OLDEST_ARCHITECTURE:
         raise HangscopeError(f"its code is for {cubin.target}, and the oldest supported is sm_{OLDEST_ARCHITECTURE}")
     flags = ["--print-code"]
-    if len(sections) < len(cubin.sections):
+    if len(sections) < len(cubin.every_section):
         flags += ["--cuda-function-index", ",".join(str(section.symbol) for section in sections)]
     if cubin.has_line_table:
         with suppress(HangscopeError):  # an odd line table can hang nvdisasm, and the code matters more

@@ -57,6 +57,7 @@ class Operands:
         self.instruction, self.site, self.state = instruction, site, state
         self.modifiers, self.operands = instruction.modifiers, instruction.operands
         self.writes: State = {}
+        self.definitions: dict[Expr, Expr] = {}  # of the results that were too deep to keep
         self.guard = x.TRUE
         if instruction.guard:
             self.guard = self.predicate(instruction.guard)
@@ -128,7 +129,10 @@ class Operands:
             if self.guard is not x.TRUE:
                 old = self.state.get(location) or (on_entry(location) if isinstance(location, str) else value)
                 value = x.select(self.guard, value, old)
-            self.state[location] = value if value.depth < MAX_DEPTH else self.opaque(location, (), value.boolean)
+            if value.depth >= MAX_DEPTH:
+                name = self.opaque(location, (), value.boolean)
+                self.definitions[name], value = value, name
+            self.state[location] = value
 
 
 Handler = Callable[[Operands], None]

@@ -8,10 +8,11 @@ from hangscope._sass.access import MEMORY_OPCODES, Access, perform
 from hangscope._sass.expression import Expr, make
 from hangscope._sass.flow import Block, Flow, Loop, is_conditional
 from hangscope._sass.operands import MAX_DEPTH, Location, Operands, State, is_predicate, on_entry
-from hangscope._sass.semantics import destinations, execute
+from hangscope._sass.results import destinations
+from hangscope._sass.semantics import execute
 
 _MAX_PASSES = 12
-_MAX_GATED_BLOCKS = 300
+_MAX_GATED_BLOCKS = 1000
 # What the calling convention lets a callee overwrite.
 _CALLER_SAVED = ("R0", *(f"R{n}" for n in range(3, 16)), *(f"P{n}" for n in range(7)))
 _COPIES = frozenset({"MOV", "LDL", "LD"})
@@ -22,6 +23,8 @@ class Program:
         self.flow = flow
         self.accesses: list[Access] = []
         self.conditions: dict[Block, Expr] = {}  # under which the last instruction transfers control
+        self.definitions: dict[Expr, Expr] = {}  # what each opaque stand-in for a deep value stands for
+        self._edges: dict[Block, list[tuple[Block, Expr]]] = {}
         self._before: dict[Block, State] = {}
         self._after: dict[Block, State] = {}
         self._initial: dict[Block, State] = {}
@@ -55,6 +58,9 @@ class Program:
 
     def edges(self, block: Block) -> list[tuple[Block, Expr]]:
         """Each successor, with the condition for going there."""
+        return self._edges[block]
+
+    def _find_edges(self, block: Block) -> list[tuple[Block, Expr]]:
         condition = self.conditions[block]
         edges = [(target, condition) for target in block.taken]
         if len(edges) > 1:
@@ -116,7 +122,9 @@ class Program:
         """
         outcome: dict[Block, Expr | None] = {}
         for block in sorted(filter(self.is_live, region), key=lambda block: -block.start):
-            result = on_end if (block.end not in ("next", "call") and not block.taken) or not block.successors else None
+            # An excerpt may stop at a conditional branch, whose other way out is then the end.
+            falls_off = not block.following and (not block.taken or is_conditional(block.instructions[-1]))
+            result = on_end if block.end in ("exit", "trap", "return") or falls_off else None
             for target, condition in reversed(self.edges(block)):
                 value = arriving(block, target) or (outcome.get(target) if target.start > block.start else None)
                 if value:
@@ -160,6 +168,7 @@ class Program:
 
     def _run(self) -> None:
         self.accesses, self.conditions, self._before, self._after = [], {}, {}, {}
+        self.definitions = {}
         arrivals: dict[Block, list[Block]] = {self.flow.blocks[0]: []}
         for block in self.flow.blocks:
             if block not in arrivals:
@@ -176,6 +185,7 @@ class Program:
             self._before[block] = dict(state)
             self.accesses += self._execute(block.sites, state)
             self.conditions[block] = self._finish(block, state)
+            self._edges[block] = self._find_edges(block)
             self._after[block] = state
             for target in dict.fromkeys(target for target, _ in self.edges(block)):
                 arrivals.setdefault(target, []).append(block)
@@ -188,6 +198,8 @@ class Program:
                 accesses += perform(step)
             else:
                 execute(step)
+            if step.definitions:
+                self.definitions.update(step.definitions)
         return accesses
 
     def _finish(self, block: Block, state: State) -> Expr:
@@ -224,7 +236,9 @@ class Program:
             picks = {marker: value or known for marker, value in zip(markers, values, strict=True)}
             value = _pick(choice, picks) if choice else None
             if not value or value.depth >= MAX_DEPTH:
-                value = x.atom("opaque", (block.start, location, "joined"), x.OPAQUE, boolean=known.boolean)
+                name = x.atom("opaque", (block.start, location, "joined"), x.OPAQUE, boolean=known.boolean)
+                self.definitions.update({name: value} if value else {})
+                value = name
             joined[location] = value
         return joined
 
@@ -233,7 +247,11 @@ class Program:
         state = dict(self._after[source])
         conditions = [condition for successor, condition in self.edges(source) if successor is target]
         if len(conditions) == 1 and conditions[0] is not x.TRUE:
-            state.update({at: x.assuming(conditions[0], value) for at, value in state.items() if value.op == "select"})
+            test = x.negated(conditions[0]) or conditions[0]
+            arm = 1 if test is conditions[0] else 2
+            state.update(
+                {at: value.args[arm] for at, value in state.items() if value.op == "select" and value.args[0] is test}
+            )
         return state
 
     def _choice_of_source(self, block: Block, sources: list[Block]) -> Expr | None:

@@ -1,58 +1,16 @@
 """What each computing opcode does to the registers. An opcode that is not listed has unknown results."""
 
-import re
 import struct
 from collections.abc import Callable
-from functools import cache
 
 from hangscope._sass import expression as x
 from hangscope._sass.expression import Expr, constant, make
-from hangscope._sass.instruction import Instruction
 from hangscope._sass.operands import Handler, Operands, bank_word, is_predicate, register_name, special
+from hangscope._sass.results import result_words, unknown
 
 HANDLERS: dict[str, Handler] = {}
 _31, _32 = constant(31), constant(32)
 _BARRIER_RESULT = "barrier result"
-
-# Their first operand is read, not written.
-_NO_RESULT = frozenset(
-    [
-        "ACQBULK",
-        "BPT",
-        "BRA",
-        "BREAK",
-        "BRX",
-        "BRXU",
-        "BSSY",
-        "BSYNC",
-        "CALL",
-        "CCTL",
-        "DEPBAR",
-        "ENDCOLLECTIVE",
-        "ERRBAR",
-        "EXIT",
-        "FENCE",
-        "JMP",
-        "JMX",
-        "KILL",
-        "MEMBAR",
-        "NANOSLEEP",
-        "NANOTRAP",
-        "NOP",
-        "PREEXIT",
-        "R2B",
-        "RET",
-        "SETCTAID",
-        "UCGABAR_ARV",
-        "UCGABAR_WAIT",
-        "USETSHMSZ",
-        "WARPGROUP",
-        "WARPSYNC",
-        "YIELD",
-    ]
-)
-# Floating-point work: nothing is gained by remembering what it was computed from.
-_BULK = re.compile(r"[DF](FMA|MUL|ADD)|H(FMA|MUL|ADD)2|\w+MMA$|F2FP|LDSM")
 
 
 def handles(*opcodes: str) -> Callable[[Handler], Handler]:
@@ -70,59 +28,6 @@ def execute(step: Operands) -> None:
         step.writes.clear()
         unknown(step)
     step.commit()
-
-
-def unknown(step: Operands) -> None:
-    names, sources = destinations(step.instruction)
-    inputs: tuple[Expr, ...] = ()
-    if names and not _is_bulk(step.instruction.opcode):
-        held = (register_name(operand.lstrip("-~!|")) for operand in sources)
-        inputs = tuple(step.held(name) for name in held if name)
-    for name in names:
-        step.writes[name] = step.opaque(name, inputs, is_predicate(name))
-
-
-def destinations(instruction: Instruction) -> tuple[list[str], list[str]]:
-    """The registers written, and the other operands. Results come first: predicates, a register, predicates."""
-    opcode, operands = instruction.opcode, instruction.operands
-    if opcode in _NO_RESULT:
-        return [], operands
-    count = 0
-    while count < min(2, len(operands)) and is_predicate(operands[count]) and operands[count][0] != "!":
-        count += 1
-    names = [register_name(operand) for operand in operands[:count]]
-    only_predicates = count and (opcode.endswith(("SETP", "SETP2", "PLOP3")) or opcode in ("FCHK", "SYNCS"))
-    if not only_predicates and count < len(operands) and operands[count].startswith(("R", "UR")):
-        names += [register_name(operands[count], word) for word in range(_result_words(opcode, instruction.modifiers))]
-        count += 1
-        while count < len(operands) - 1 and is_predicate(operands[count]) and operands[count][0] != "!":
-            names.append(register_name(operands[count]))
-            count += 1
-    return [name for name in names if name], operands[count:]
-
-
-@cache
-def _is_bulk(opcode: str) -> bool:
-    return bool(_BULK.match(opcode))
-
-
-@cache
-def _result_words(opcode: str, modifiers: tuple[str, ...]) -> int:
-    last = modifiers[-1] if modifiers else ""
-    if opcode.endswith("GMMA") and (shape := re.match(r"\d+x(\d{1,3})x", modifiers[0] if modifiers else "")):
-        return int(shape[1]) // (4 if modifiers[1:2] == ("F16",) else 2)
-    if opcode.endswith("MMA"):
-        return 2 if "F16" in modifiers[1:2] or "8816" in modifiers else 4
-    if opcode in ("LDSM", "LDTM"):
-        return min(int(last.lstrip("x")), 128) if re.fullmatch(r"x?\d{1,3}", last) else 1
-    if opcode in ("SHF", "USHF"):
-        return 1
-    if opcode in ("F2F", "I2F", "FRND"):
-        return 2 if "F64" in modifiers[:1] else 1
-    if opcode.startswith(("TEX", "TLD", "SULD")) or "128" in modifiers or "256" in modifiers:
-        return 4
-    wide = {"64", "WIDE", "U64", "S64", "TRANS64"} | ({"F64"} if opcode.startswith("ATOM") else set())
-    return 2 if wide & set(modifiers) or opcode in ("DADD", "DMUL", "DFMA", "LEPC") else 1
 
 
 def _split(operands: list[str]) -> tuple[list[str], list[str], list[str]]:
@@ -159,7 +64,7 @@ def _move(step: Operands) -> None:
     result, source = [operand for operand in step.operands if not is_predicate(operand)][:2]
     opcode, modifiers = step.instruction.opcode, step.modifiers
     both = opcode == "MOV64IUR" or (opcode.startswith("CS2") and "32" not in modifiers)
-    for word in range(2 if both else _result_words(opcode, modifiers)):
+    for word in range(2 if both else result_words(opcode, modifiers)):
         step.put(result, step.word(source, word), word)
     for kind in {"U8", "S8", "U16", "S16"} & set(modifiers):
         if (whole := step.word(source)).op != "bank":
@@ -461,7 +366,11 @@ def _constant_as_halves(step: Operands) -> None:
 
 @handles("I2F", "UI2F", "MUFU", "F2I", "UF2I")
 def _division_estimate(step: Operands) -> None:
-    forms = {("RP",): "to_float", ("U32", "RP"): "to_float", ("RCP",): "reciprocal"}
+    if step.modifiers == ("U64", "RP"):
+        return step.put(step.operands[0], make("to_float", step.pair(step.operands[1])))
+    if step.modifiers == ("U64", "TRUNC") and register_name(step.operands[1]):
+        return step.put_pair(step.operands[0], make("truncate64", step.word(step.operands[1])))
+    forms: dict[tuple[str, ...], str] = {("RP",): "to_float", ("U32", "RP"): "to_float", ("RCP",): "reciprocal"}
     op = (forms | {("FTZ", "U32", "TRUNC", "NTZ"): "truncate"}).get(step.modifiers)
     if not op or step.operands[1][0] in "-|":
         return unknown(step)

@@ -1,6 +1,5 @@
 """Finds spin loops: those whose exit depends on a read of memory that the loop itself does not move on."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -8,18 +7,19 @@ from functools import partial, reduce
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.awaited import Awaited, awaited_by
+from hangscope._sass.bounds import Bound, ends_soon, find_bound
 from hangscope._sass.expression import Expr, make
-from hangscope._sass.flow import Block, Flow, Loop
-from hangscope._sass.logic import ALWAYS, NEVER, Logic, TooComplex, is_connective
+from hangscope._sass.flow import Block, Loop
+from hangscope._sass.logic import ALWAYS, NEVER, Logic, TooComplex, tests_in
 from hangscope._sass.program import Program
+from hangscope._sass.screen import LONGEST_WEAK_LOOP, may_spin
 from hangscope._sass.steady import SteadyState
 
+__all__ = ["Bound", "Poll", "SpinLoop", "find_spin_loops", "may_spin", "tests_in"]
+
 _MAX_BLOCKS = 2000
-_LONGEST_WEAK_LOOP = 200
 # These leave memory as their first turn did, whatever they find.
 _IDEMPOTENT = frozenset({"CAS", "EXCH", "OR", "AND", "MIN", "MAX"})
-_PATIENCE = frozenset({"MEMBAR", "CCTL", "NANOSLEEP", "YIELD"})
-_STRONG_READ = re.compile(r"(ATOM[GS]?|SYNCS\.PHASECHK|LD(G|GMC)?\.[\w.]*(STRONG|MMIO))\b")
 
 
 @dataclass(eq=False)
@@ -34,15 +34,6 @@ class Poll:
     sweep: Loop | None = None  # an inner loop that takes it over several addresses
 
 
-@dataclass(frozen=True)
-class Bound:
-    """A loop's own way out, after so many turns or clock ticks."""
-
-    unit: str  # turns or ticks
-    limit: Expr | None
-    traps: bool
-
-
 @dataclass(eq=False)
 class SpinLoop:
     loop: Loop
@@ -55,28 +46,6 @@ class SpinLoop:
     def is_counted(self) -> bool:
         """It gives up after some tries and carries on, so it cannot hang."""
         return bool(self.bound and self.bound.unit == "turns" and not self.bound.traps)
-
-
-def may_spin(flow: Flow) -> bool:
-    """A quick test that spares most kernels their symbolic run."""
-    for loop in flow.loops:
-        instructions = [instruction for block in loop.body for instruction in block.instructions]
-        opcodes = {instruction.opcode for instruction in instructions}
-        if any(
-            _STRONG_READ.search(found.text) for found in instructions if found.opcode.startswith(("LD", "AT", "SY"))
-        ):
-            return True
-        computes = any(
-            opcode.endswith(("MMA", "FMA", "FMA2", "MUL")) or opcode in ("FADD", "DADD") for opcode in opcodes
-        )
-        if (
-            len(instructions) <= _LONGEST_WEAK_LOOP
-            and (opcodes & {"LDS", "LD"} or ("LDG" in opcodes and opcodes & _PATIENCE))
-            and not computes
-            and not opcodes & {"STS", "STG"}
-        ):
-            return True
-    return False
 
 
 def find_spin_loops(program: Program) -> list[SpinLoop]:
@@ -104,24 +73,6 @@ def find_spin_loops(program: Program) -> list[SpinLoop]:
     return sorted(found, key=lambda spin: spin.loop.header.start)
 
 
-def tests_in(condition: Expr) -> dict[Expr, bool]:
-    """The comparisons and flags that a condition is built from, each with the value that tends to make it true."""
-    found: dict[Expr, bool] = {}
-    seen, pending = set(), [(condition, True)]
-    while pending:
-        node, wanted = pending.pop()
-        if node in seen or node.op == "constant":
-            continue
-        seen.add(node)
-        if inner := x.negated(node):
-            pending.append((inner, not wanted))
-        elif is_connective(node):
-            pending += ((argument, wanted) for argument in node.args)
-        else:
-            found[node] = wanted
-    return found
-
-
 class _Recogniser:
     def __init__(self, program: Program, loop: Loop, accesses: list[Access], claimed: set[Access]) -> None:
         self.program, self.loop, self.claimed = program, loop, claimed
@@ -129,7 +80,6 @@ class _Recogniser:
         self.writes = [access for access in accesses if not access.only_reads]
         self.steady = SteadyState(program, loop, self.reads, self.writes)
         self.logic = Logic()
-        self._tickets = {result for write in self.writes if not self._may_poll(write) for result in write.results}
 
     @staticmethod
     def _may_poll(access: Access) -> bool:
@@ -138,7 +88,7 @@ class _Recogniser:
     def recognise(self) -> SpinLoop | None:
         candidates = [read for read in dict.fromkeys(self.steady.first_read.values()) if read not in self.claimed]
         size = sum(len(block.instructions) for block in self.loop.body)
-        candidates = [read for read in candidates if read.strong or size <= _LONGEST_WEAK_LOOP]
+        candidates = [read for read in candidates if read.strong or size <= LONGEST_WEAK_LOOP]
         if not candidates:
             return None
         stays = self.steady.settle(self.program.continues(self.loop))
@@ -150,7 +100,13 @@ class _Recogniser:
         if len(aborts) == len(polls):
             aborts.remove(max(aborts, key=self._likeness_to_a_wait))
         waits = [poll for poll in polls if poll not in aborts]
-        spin = SpinLoop(self.loop, waits, self.steady.uses_other_threads, self._bound(stays, polls), aborts)
+        spin = SpinLoop(
+            self.loop,
+            waits,
+            self.steady.uses_other_threads,
+            find_bound(self.steady, self.logic, stays, [poll.pending for poll in polls]),
+            aborts,
+        )
         return None if spin.is_counted and not any(poll.access.strong for poll in waits) else spin
 
     def _poll(self, read: Access, stays: Expr) -> Poll | None:
@@ -198,21 +154,8 @@ class _Recogniser:
     def _reads_strongly(self, test: Expr) -> bool:
         return any(node.op == "load" and node.detail.strong for node in self.steady.polls_in(test))
 
-    def _inside(self, site: int) -> bool:
-        return self.program.flow.block_of[site] in self.loop.body
-
     def _changes_each_turn(self, test: Expr) -> bool:
-        return self._draws_a_ticket(test) or self._reads_the_clock(test)
-
-    def _draws_a_ticket(self, test: Expr) -> bool:
-        return any(self._tickets.intersection(self._leaves(test)))
-
-    def _reads_the_clock(self, test: Expr) -> bool:
-        return any(node.op == "clock" and self._inside(node.detail[0]) for node in self._leaves(test))
-
-    def _leaves(self, root: Expr) -> Iterator[Expr]:
-        """What it is computed from, as far back as the loop's top."""
-        return x.walk(root, into=lambda node: node.op != "load" or self._inside(node.detail.site))
+        return self.steady.draws_a_ticket(test) or self.steady.reads_the_clock(test)
 
     def _movers(self, read: Access, twins: list[Access]) -> Iterator[Access]:
         """The loop's own writes that may change the polled word."""
@@ -231,15 +174,17 @@ class _Recogniser:
     def _sweep(self, address: Expr) -> Loop | None:
         """The inner loop that steps the address; this very loop if something else in it does."""
         sweep = None
-        for node in self._leaves(address):
-            if node.op == "load" and node.detail.strong and self._inside(node.detail.site):
+        for node in self.steady.leaves(address):
+            if node.op == "load" and node.detail.strong and self.steady.inside(node.detail.site):
                 return self.loop
-            if node.op in ("opaque", "clock") and self._inside(node.detail[0]) and not node.args:
+            if node.op in ("opaque", "clock") and self.steady.inside(node.detail[0]) and not node.args:
                 return self.loop
-            if node.op == "carried" and not self.steady.is_carried(node) and self._inside(node.detail[0]):
+            if node.op == "carried" and not self.steady.is_carried(node) and self.steady.inside(node.detail[0]):
                 sweep = self.program.header_of(node).loop
                 start = self.program.initial_value(node)
-                if start.flags & x.LOAD or any(self._inside(n.detail[0]) for n in x.walk(start) if n.op == "carried"):
+                if start.flags & x.LOAD or any(
+                    self.steady.inside(n.detail[0]) for n in x.walk(start) if n.op == "carried"
+                ):
                     return self.loop
         return sweep
 
@@ -252,49 +197,8 @@ class _Recogniser:
         )
         on_every_turn = not poll.executes.flags & (x.CARRIED | x.CLOCK)
         gives_up = any(
-            self._ends_soon(target, ("exit", "trap")) for target in block.successors if target not in self.loop.body
+            ends_soon(target, ("exit", "trap")) for target in block.successors if target not in self.loop.body
         )
         gives_up = gives_up or block.end in ("exit", "trap")
         indexed = bool(poll.address.flags & (x.CTA | x.THREAD))
         return on_every_turn, tried, indexed, poll.access.strong, not gives_up, -poll.access.site
-
-    def _bound(self, stays: Expr, polls: list[Poll]) -> Bound | None:
-        """A test that ends the loop, though every poll would keep it going, and that the loop itself moves on."""
-        logic, waits = self.logic, self.logic.of(stays)
-        pendings = reduce(logic.both, (logic.of(poll.pending) for poll in polls))
-        waiting = {
-            test: x.constant(int(wanted)) for test, wanted in tests_in(stays).items() if self.steady.polls_in(test)
-        }
-        waits = logic.for_some(logic.both(waits, pendings), waiting)
-        for test in logic.tests(waits):
-            ticks = self._reads_the_clock(test)
-            decides = NEVER in (logic.given(waits, test, True), logic.given(waits, test, False))
-            if ticks or (decides and (self._draws_a_ticket(test) or self._is_stepped(test, waiting))):
-                limits = [side for side in test.args if not side.flags & (x.CLOCK | x.CARRIED) and side is not x.ZERO]
-                live = filter(self.program.is_live, self.loop.body)
-                exits = (target for block in live for target in (block, *dict(self.program.edges(block))))
-                traps = any(
-                    block.end == "trap" if block in self.loop.body else self._ends_soon(block, ("trap",))
-                    for block in exits
-                )
-                return Bound("ticks" if ticks else "turns", limits[0] if limits else None, traps)
-        return None
-
-    def _is_stepped(self, test: Expr, waiting: dict[Expr, Expr]) -> bool:
-        for carried in self.steady.carried_in(test):
-            step = x.substitute(self.program.next_value(carried, self.loop), waiting)
-            arms = x.arms(step)
-            moves = carried not in arms and x.substitute(test, {carried: step}) is not test
-            if moves and all(carried in self.steady.carried_in(arm) for arm in arms):
-                return True
-        return False
-
-    @staticmethod
-    def _ends_soon(block: Block, ends: tuple[str, ...]) -> bool:
-        """It ends with no choice on the way, and before any store: perhaps after a printf."""
-        for _ in range(6):
-            stores = any(instruction.opcode in ("STG", "BAR") for instruction in block.instructions)
-            if len(block.successors) != 1 or stores:
-                return block.end in ends and not block.successors and (block.end == "trap" or not stores)
-            block = block.successors[0]
-        return False

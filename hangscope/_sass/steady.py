@@ -4,6 +4,7 @@ That view sees through the ways a polled value travels to the branch: around the
 vote or a barrier, or by way of shared memory.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from hangscope._sass import expression as x
@@ -38,6 +39,7 @@ class SteadyState:
                 self._settled.update(zip(read.results, first.results, strict=False))
         self._results = set(self._settled)
         self._guards = {result: x.negated(read.guard) or read.guard for read in reads for result in read.results}
+        self._tickets = {result for write in stores if write not in reads for result in write.results}
         self._addresses = [read.address for read in reads if read.address]
         self._polls: dict[Expr, frozenset[Expr]] = {}
 
@@ -63,6 +65,19 @@ class SteadyState:
             else:
                 self._polls[root] = frozenset().union(*map(self.polls_in, root.args))
         return self._polls[root]
+
+    def inside(self, site: int) -> bool:
+        return self.program.flow.block_of[site] in self.loop.body
+
+    def draws_a_ticket(self, test: Expr) -> bool:
+        return not self._tickets.isdisjoint(self.leaves(test))
+
+    def reads_the_clock(self, test: Expr) -> bool:
+        return any(node.op == "clock" and self.inside(node.detail[0]) for node in self.leaves(test))
+
+    def leaves(self, root: Expr) -> Iterator[Expr]:
+        """What it is computed from, as far back as the loop's top."""
+        return x.walk(root, into=lambda node: node.op != "load" or self.inside(node.detail.site))
 
     def settle(self, node: Expr) -> Expr:
         if node in self._open or not node.flags & (x.LOAD | x.CARRIED):

@@ -11,10 +11,10 @@ from hangscope._sass.cubin import CodeSection, Cubin
 from hangscope._sass.flow import Flow, has_no_target
 from hangscope._sass.kernel import Kernel
 from hangscope._sass.library import Library
-from hangscope._sass.listing import MAX_INSTRUCTIONS, Function, parse_listing
+from hangscope._sass.listing import MAX_INSTRUCTIONS, Function, original_name, parse_listing
 from hangscope._sass.names import demangle
 from hangscope._sass.nvdisasm import disassemble
-from hangscope._sass.spin import may_spin
+from hangscope._sass.screen import may_spin
 from hangscope._scan import fatbin
 from hangscope._scan.images import reader
 from hangscope._scan.model import Filters, FunctionResult, Job, Outcome, Record
@@ -47,26 +47,32 @@ def _scan_cubin(cubin: Cubin, share: int, filters: Filters, outcome: Outcome) ->
         return
     if cubin.damage and not share:
         outcome.skip(cubin.damage)
-    chosen = [section for section in cubin.sections.values() if filters.takes_function(section.name)]
+    chosen = [section for section in cubin.every_section if filters.takes_function(section.name)]
     starts = accumulate((section.size for section in chosen), initial=0)
     mine = [section for section, start in zip(chosen, starts, strict=False) if start // SHARE_BYTES == share]
     library = _with_callees(cubin, mine)
     followed: set[str] = set()
-    for section in sorted(mine, key=lambda section: not section.is_kernel):
-        if section.name not in library.functions:
-            outcome.skip("nvdisasm printed no code for it", section.name)
-        elif section.is_kernel or section.name not in followed:
-            followed |= _scan_function(library, section.name, section.is_kernel, cubin.target, outcome)
+    printed: dict[str, list[str]] = {}
+    for name in library.functions:
+        printed.setdefault(name if name in cubin.sections else original_name(name), []).append(name)
+    for symbol, is_kernel in sorted(
+        {section.name: section.is_kernel for section in mine}.items(), key=lambda pair: not pair[1]
+    ):
+        if symbol not in printed:
+            outcome.skip("nvdisasm printed no code for it", symbol)
+        for name in printed.get(symbol, ()):
+            if is_kernel or name not in followed:
+                followed |= _scan_function(library, name, is_kernel, cubin.target, outcome)
 
 
 def _with_callees(cubin: Cubin, sections: list[CodeSection]) -> Library:
-    wanted = {section.name: section for section in sections}
+    wanted = dict.fromkeys(sections)
     pending = list(sections)
     while pending:
-        fresh = [section for section in cubin.referred_to_by(pending.pop()) if section.name not in wanted]
-        wanted.update((section.name, section) for section in fresh)
+        fresh = [section for section in cubin.referred_to_by(pending.pop()) if section not in wanted]
+        wanted.update(dict.fromkeys(fresh))
         pending += fresh
-    functions = list(parse_listing(disassemble(cubin, list(wanted.values())).splitlines())) if wanted else []
+    functions = list(parse_listing(disassemble(cubin, list(wanted)).splitlines())) if wanted else []
     for function in functions:
         function.architecture = cubin.architecture
     return Library(functions)
