@@ -101,7 +101,7 @@ class Attachment:
         if not ended:
             state = "paused" if "t" in target.thread_states(self.pid) else "running"
             return (
-                f"cuda-gdb (process {session.process.pid}) is stuck or busy, and still attached; the target is {state}. "
+                f"cuda-gdb (process {session.process.pid}) is busy and still attached; the target is {state}. "
                 "It detaches by itself if its current step ends. Killing it now can kill the target."
             )
         return None if target.is_alive(self.pid) else f"Process {self.pid} ended during the capture."

@@ -19,7 +19,7 @@ def find_cuda_gdb(explicit: str | Path | None = None) -> Path:
     roots = [Path(os.environ[name]) for name in _ROOT_VARIABLES if os.environ.get(name)]
     roots += [Path("/usr/local/cuda"), Path("/opt/cuda")]
     roots += sorted(Path("/usr/local").glob("cuda-*"), key=_version, reverse=True)
-    for candidate in ("cuda-gdb", *(root / "bin" / "cuda-gdb" for root in roots)):
+    for candidate in ("cuda-gdb", *(f"{root}/bin/cuda-gdb" for root in roots)):
         if found := shutil.which(candidate):
             return Path(found).absolute()
     raise HangscopeError(
