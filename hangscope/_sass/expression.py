@@ -4,9 +4,9 @@ A value is an unsigned integer of 32 bits, or of 64 for the wide operations; a p
 """
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from hangscope._sass.arithmetic import MASK32, OPERATIONS
 
@@ -34,15 +34,18 @@ class Expr:
         return f"{self.op}({self.detail})" if self.op not in OPERATIONS else f"{self.op}{self.args}"
 
 
-_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+# A WeakValueDictionary does the same in twice the time.
+_interned: dict[tuple[Any, ...], "ref[Expr]"] = {}
 
 
 def atom(op: str, detail: Any, flags: int = 0, args: tuple[Expr, ...] = (), boolean: bool = False) -> Expr:
     """A node as given, with no simplification."""
     key = (op, detail, args, flags, boolean)
-    node = _interned.get(key)
+    reference = _interned.get(key)
+    node = reference and reference()
     if node is None:
-        node = _interned[key] = Expr()
+        node = Expr()
+        _interned[key] = ref(node, partial(_interned.pop, key))
         depth = 0
         for argument in args:
             flags |= argument.flags
@@ -52,6 +55,7 @@ def atom(op: str, detail: Any, flags: int = 0, args: tuple[Expr, ...] = (), bool
     return node
 
 
+@lru_cache(maxsize=2**12)
 def constant(value: int) -> Expr:
     return atom("constant", value, boolean=value in (0, 1))
 

@@ -39,7 +39,7 @@ class Instruction:
     @property
     def operands(self) -> list[str]:
         if self._operands is None:
-            self._operands = _OPERAND.findall(self.operand_text.partition("(*")[0].replace(".reuse", ""))
+            self._operands = split_operands(self.operand_text)
         return self._operands
 
     @property
@@ -49,6 +49,11 @@ class Instruction:
             if operand.startswith(("[", "desc[")) and operand.endswith("]"):
                 return operand[operand.rindex("[") + 1 : -1]
         return None
+
+
+@lru_cache(maxsize=2**15)
+def split_operands(text: str) -> list[str]:
+    return _OPERAND.findall(text.partition("(*")[0].replace(".reuse", ""))
 
 
 def parse_instruction(function: str, offset: int, text: str, source: tuple[SourceLine, ...] = ()) -> Instruction | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 
 from hangscope._sass import expression as x
 from hangscope._sass.arithmetic import MASK32, MASK64
@@ -23,13 +23,14 @@ _SPECIAL_FLAGS |= dict.fromkeys(("CLOCKHI", "GLOBALTIMERLO", "GLOBALTIMERHI"), x
 _SPECIAL_FLAGS |= dict.fromkeys(("LTMASK", "LEMASK", "GTMASK", "GEMASK", "EQMASK"), x.THREAD)
 
 
-@cache
+@lru_cache(maxsize=2**14)
 def register_name(operand: str, word: int = 0) -> str | None:
     """`R4.64` and word 1 give `R5`; None for a zero register and for anything that is no register."""
     found = _REGISTER.match(operand)
     return f"{found[1]}{int(found[2]) + word}" if found else None
 
 
+@lru_cache(maxsize=2**12)
 def is_predicate(operand: str) -> bool:
     return operand.lstrip("!").startswith(("P", "UP")) and not operand.endswith("R")
 

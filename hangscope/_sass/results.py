@@ -1,10 +1,10 @@
 """Which registers an instruction writes, told from its shape, so that an unknown opcode spoils only those."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from hangscope._sass.expression import Expr
-from hangscope._sass.instruction import Instruction
+from hangscope._sass.instruction import Instruction, split_operands
 from hangscope._sass.operands import Operands, is_predicate, register_name
 
 # Their first operand is read, not written.
@@ -60,18 +60,24 @@ def unknown(step: Operands) -> None:
 
 def destinations(instruction: Instruction) -> tuple[list[str], list[str]]:
     """The registers written, and the other operands. Results come first: predicates, a register, predicates."""
-    opcode, operands = instruction.opcode, instruction.operands
+    return _destinations(instruction.opcode, instruction.modifiers, instruction.operand_text)
+
+
+@lru_cache(maxsize=2**15)
+def _destinations(opcode: str, modifiers: tuple[str, ...], operand_text: str) -> tuple[list[str], list[str]]:
+    operands = split_operands(operand_text)
     if opcode in _NO_RESULT:
         return [], operands
     count = 0
-    while count < min(2, len(operands)) and is_predicate(operands[count]) and operands[count][0] != "!":
+    last = len(operands) - (opcode != "B2R" and len(operands) > 1)  # the last operand is nearly always a source
+    while count < min(2, last) and is_predicate(operands[count]) and operands[count][0] != "!":
         count += 1
     names = [register_name(operand) for operand in operands[:count]]
     only_predicates = count and (opcode.endswith(("SETP", "SETP2", "PLOP3")) or opcode in ("FCHK", "SYNCS"))
     if not only_predicates and count < len(operands) and operands[count].startswith(("R", "UR")):
-        names += [register_name(operands[count], word) for word in range(result_words(opcode, instruction.modifiers))]
+        names += [register_name(operands[count], word) for word in range(result_words(opcode, modifiers))]
         count += 1
-        while count < len(operands) - 1 and is_predicate(operands[count]) and operands[count][0] != "!":
+        while count < last and is_predicate(operands[count]) and operands[count][0] != "!":
             names.append(register_name(operands[count]))
             count += 1
     return [name for name in names if name], operands[count:]

@@ -1,8 +1,8 @@
-"""A quick test that spares most kernels their symbolic run. It errs towards yes."""
+"""A quick test that spares most kernels their symbolic run: can a read in a loop reach a branch in a loop?"""
 
 import re
 
-from hangscope._sass.flow import Flow, Loop, is_conditional
+from hangscope._sass.flow import Block, Flow, Loop, is_conditional
 from hangscope._sass.instruction import Instruction
 from hangscope._sass.operands import register_name
 from hangscope._sass.results import destinations
@@ -13,38 +13,56 @@ _PATIENCE = frozenset({"MEMBAR", "CCTL", "NANOSLEEP", "YIELD"})
 _READS = frozenset({"LD", "LDG", "LDGMC", "LDS", "ATOM", "ATOMG", "ATOMS", "SYNCS"})
 _STRONG = frozenset({"STRONG", "MMIO", "PHASECHK"})
 _WORK = re.compile(r".*(MMA|FMA|MUL)|[FD]ADD|STS|STG")
-# These carry a value to a branch by other means than a register.
-_RELAYS = frozenset({"ST", "STL", "STS", "B2R", "R2P", "CALL"})
+_PREDICATES = tuple(f"{kind}{number}" for kind in ("P", "UP") for number in range(7))
+# What these write and read without naming it.
+_HIDDEN_RESULTS: dict[str, tuple[str, ...]] = {"BAR": ("barrier",), "R2P": _PREDICATES, "UR2UP": _PREDICATES}
+_HIDDEN_RESULTS |= dict.fromkeys(("ST", "STL", "STS"), ("memory",))
+_HIDDEN_SOURCES: dict[str, tuple[str, ...]] = {"B2R": ("barrier",), "P2R": _PREDICATES, "UP2UR": _PREDICATES}
+_HIDDEN_SOURCES |= dict.fromkeys(("LD", "LDL", "LDS"), ("memory",))
+_WIDE = frozenset({"64", "U64", "S64", "WIDE"})
 
 
 def may_spin(flow: Flow) -> bool:
-    return any(map(_may_spin, flow.loops))
+    reads = {read for loop in flow.loops for read in _possible_polls(loop)}
+    pending = {block for block in flow.blocks if block.loop and not reads.isdisjoint(block.instructions)}
+    arriving: dict[Block, set[str]] = {}  # the registers that may hold something of a read
+    while pending:
+        block = min(pending, key=lambda block: block.start)
+        pending.remove(block)
+        marked = _follow(block, set(arriving.get(block, ())), reads)
+        last = block.instructions[-1]
+        if marked and block.end != "next" and (is_conditional(last) or block.end == "switch") and _reads(last, marked):
+            return True
+        for target in block.successors:
+            if target.loop and not marked <= arriving.setdefault(target, set()):
+                arriving[target] |= marked
+                pending.add(target)
+    return False
 
 
-def _may_spin(loop: Loop) -> bool:
+def _possible_polls(loop: Loop) -> list[Instruction]:
     instructions = [instruction for block in loop.body for instruction in block.instructions]
     reads = [instruction for instruction in instructions if instruction.opcode in _READS]
-    if any(read.opcode.startswith("ATOM") or not _STRONG.isdisjoint(read.modifiers) for read in reads):
-        return True
-    if not reads or len(instructions) > LONGEST_WEAK_LOOP:
-        return False
+    strong = [read for read in reads if read.opcode.startswith("ATOM") or not _STRONG.isdisjoint(read.modifiers)]
+    if len(instructions) > LONGEST_WEAK_LOOP:
+        return strong
     opcodes = {instruction.opcode for instruction in instructions}
-    reads = [read for read in reads if read.opcode != "LDG" or opcodes & _PATIENCE]
-    if not reads or any(map(_WORK.fullmatch, opcodes)):
-        return False
-    return bool(opcodes & _RELAYS) or _decides_a_branch(loop, instructions, reads)
+    if any(map(_WORK.fullmatch, opcodes)):
+        return strong
+    return strong + [read for read in reads if read.opcode != "LDG" or opcodes & _PATIENCE]
 
 
-def _decides_a_branch(loop: Loop, instructions: list[Instruction], reads: list[Instruction]) -> bool:
-    steps = [(set(destinations(instruction)[0]), _registers_read(instruction)) for instruction in instructions]
-    loaded = {name for read in reads for name in destinations(read)[0]}
-    while fresh := {name for results, sources in steps if sources & loaded for name in results} - loaded:
-        loaded |= fresh
-    branches = (block.instructions[-1] for block in loop.body if block.end != "next")
-    return any(is_conditional(branch) and _registers_read(branch) & loaded for branch in branches)
+def _follow(block: Block, marked: set[str], reads: set[Instruction]) -> set[str]:
+    for instruction in block.instructions:
+        if instruction in reads or (marked and _reads(instruction, marked)):
+            marked.update(destinations(instruction)[0], _HIDDEN_RESULTS.get(instruction.opcode, ()))
+        elif marked and not instruction.guard:
+            marked.difference_update(destinations(instruction)[0])
+    return marked
 
 
-def _registers_read(instruction: Instruction) -> set[str | None]:
-    operands = [*destinations(instruction)[1], instruction.guard or ""]
-    words = range(2 if {"64", "U64", "S64"} & set(instruction.modifiers) else 1)
-    return {register_name(operand.lstrip("-~!|"), word) for operand in operands for word in words}
+def _reads(instruction: Instruction, marked: set[str]) -> bool:
+    words = range(1 if _WIDE.isdisjoint(instruction.modifiers) else 2)
+    operands = (*destinations(instruction)[1], instruction.guard or "PT")
+    named = (register_name(operand.lstrip("-~!|"), word) for operand in operands for word in words)
+    return not (marked.isdisjoint(named) and marked.isdisjoint(_HIDDEN_SOURCES.get(instruction.opcode, ())))
