@@ -1,5 +1,7 @@
 /* Stands in for libcuda: it has the symbols that cuda-gdb looks for, and no debugger back end.
-   cudbgApiAttach starts a thread, as the real one does, and then waits for the file that HOLD_ATTACH names to go. */
+   cudbgApiAttach starts a thread, as the real one does, waits for the file that HOLD_ATTACH names to go, and
+   reports ATTACH_ERROR. With -DATTACH_BY_DESCRIPTOR it also offers the attach that cuda-gdb uses from 13.1, says
+   when that is requested, and never finishes it. DRIVER_UNINITIALISED leaves the descriptor at -1. */
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -28,3 +30,23 @@ void cudbgApiAttach(void) {
 void cudbgApiDetach(void) {}
 void cudbgReportDriverApiError(void) {}
 void cudbgReportDriverInternalError(void) {}
+
+#ifdef ATTACH_BY_DESCRIPTOR
+int32_t cudbgInitiateDebuggerAttachProcedureFd = -1;
+static int requests[2];
+
+void cudbgReportAttachProcedureFinished(void) {}
+
+static void* await_request(void* unused) {
+  char byte;
+  if (read(requests[0], &byte, 1) == 1) dprintf(1, "attaching\n");
+  return unused;
+}
+
+__attribute__((constructor)) static void initialise(void) {
+  pthread_t thread;
+  if (getenv("DRIVER_UNINITIALISED") || pipe(requests)) return;
+  cudbgInitiateDebuggerAttachProcedureFd = requests[1];
+  pthread_create(&thread, NULL, await_request, NULL);
+}
+#endif

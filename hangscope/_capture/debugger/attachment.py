@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 
 from hangscope._capture.debugger import failures, target
-from hangscope._capture.debugger.replies import quote
 from hangscope._capture.debugger.session import Session, SessionError
 from hangscope._errors import HangscopeError
 
@@ -28,8 +27,8 @@ class Attachment:
     def attach(self, *settings: str) -> None:
         session = self.session
         session.ask_all([f"-gdb-set {setting}" for setting in settings])
-        if program := target.executable(self.pid):
-            session.ask(f"-file-exec-and-symbols {quote(program)}")  # before the pause, not during it
+        if target.executable_is_here(self.pid):
+            session.ask(f"-file-exec-and-symbols /proc/{self.pid}/exe")  # before the pause, not during it
         [token] = session.send(f"-target-attach {self.pid}")
         self._paused_at = time.monotonic()
         # From 13.1, a process without CUDA gets no reply at all.

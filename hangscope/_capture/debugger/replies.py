@@ -1,6 +1,5 @@
 """The text of GDB's machine interface (MI), in both directions."""
 
-import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,9 +14,9 @@ _NAMED_ESCAPES = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"e": b"\x1b"}
 _FIELD = re.compile(r'([\w-]+)="([^"\\]*(?:\\.[^"\\]*)*)"')
 
 
-def quote(text: str | os.PathLike[str]) -> str:
+def quote(text: str) -> str:
     """One MI argument, whatever it holds."""
-    plain = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in os.fsencode(text))
+    plain = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in text.encode())
     return f'"{"".join(plain)}"'
 
 

@@ -12,6 +12,7 @@ from importlib.resources import files
 from pathlib import Path
 from threading import Event, RLock
 
+from hangscope._capture.debugger.output_pipe import OutputPipe
 from hangscope._capture.debugger.replies import Reply, console, unquote
 from hangscope._errors import HangscopeError
 
@@ -54,26 +55,29 @@ class Session:
         self._replies: dict[int, Reply] = {}
         self._token = 0
         self._output_ended = False
+        self._output = OutputPipe()
         try:
-            # A signal to cuda-gdb in mid-attach kills the target. Its own session keeps the terminal's away, and
-            # SIGPIPE stays ignored, so that if we are killed it sees only the end of its input, and detaches.
+            # A signal to cuda-gdb in mid-attach kills the target, and a session of its own keeps the terminal's away.
+            # If we are killed it sees only the end of its input, and detaches.
             self.process = subprocess.Popen(
                 [program, "-nx", "-q", "--interpreter=mi"],
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdout=self._output.write_end,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
                 env=self.environment,
-                pass_fds=inherited,
+                pass_fds=[self._output.read_end, *inherited],
                 start_new_session=True,
-                restore_signals=False,
             )
         except OSError as error:
+            self._output.close(has_writer=False)
             raise HangscopeError(f"cannot run {program}: {error.strerror}") from error
-        assert self.process.stdin and self.process.stdout
-        self._input, self._output = self.process.stdin, self.process.stdout
+        finally:
+            os.close(self._output.write_end)
+        assert self.process.stdin
+        self._input = self.process.stdin
         self._poller = select.poll()
-        self._poller.register(self._output, select.POLLIN)
+        self._poller.register(self._output.read_end, select.POLLIN)
         with suppress(OSError):
             resource.prlimit(self.process.pid, resource.RLIMIT_CORE, (0, 0))
 
@@ -165,7 +169,7 @@ class Session:
 
     def close(self) -> None:
         self._input.close()
-        self._output.close()
+        self._output.close(has_writer=self.process.poll() is None)
 
     def check(self) -> None:
         if self.cancel.is_set():
@@ -182,13 +186,15 @@ class Session:
         if self._output_ended:
             time.sleep(_TICK_SECONDS / 10)
         elif self._poller.poll(_TICK_SECONDS * 1000):
-            data = self._output.read(2**16)
+            data = os.read(self._output.read_end, 2**16)
             self._output_ended = not data
             self._unread += data or b"\n"
             if not data or b"\n" in data:
                 *lines, self._unread = self._unread.split(b"\n")
                 for line in lines:
                     self._sort(line.decode(errors="replace").rstrip())
+        elif self.process.poll() is not None:  # a child of its own may keep the pipe open
+            self._output_ended = not self._poller.poll(0)
 
     def _sort(self, line: str) -> None:
         if line in ("", "(gdb)"):

@@ -60,12 +60,12 @@ def readable_ranges(pid: int) -> list[range]:
     return []
 
 
-def executable(pid: int) -> Path | None:
-    """Its path, if that leads to the same file from here."""
+def executable_is_here(pid: int) -> bool:
+    """Whether its path leads to the same file from here, as it may not from outside a container."""
     link = Path(f"/proc/{pid}/exe")
     with suppress(OSError):
-        return link.readlink() if link.samefile(link.readlink()) else None
-    return None
+        return link.samefile(link.readlink())
+    return False
 
 
 def debugger_environment(pid: int) -> dict[str, str]:

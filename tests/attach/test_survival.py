@@ -1,0 +1,120 @@
+"""The target outlives whatever happens to hangscope, even in the middle of the CUDA attach."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from attach.targets import wait_for
+from toolchain import HANGSCOPE, cuda_gdb
+
+from hangscope._capture.debugger import attach_failure, capture_process
+from hangscope._capture.files import open_snapshot
+
+DIRTY_HEAP = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"
+
+
+@pytest.fixture
+def hold(tmp_path):
+    """The stand-in driver stays inside cuda-gdb's call for as long as this file exists."""
+    file = tmp_path / "hold"
+    file.touch()
+    return file
+
+
+@pytest.mark.parametrize(
+    ("version", "library", "number"),
+    [
+        ("12.4", "driver", signal.SIGKILL),
+        ("12.9", "driver", signal.SIGKILL),
+        ("13.2", "new driver", signal.SIGKILL),
+        ("12.4", "driver", signal.SIGINT),
+        ("12.9", "driver", signal.SIGTERM),
+        ("12.9", "driver", signal.SIGHUP),
+        ("13.2", "driver", signal.SIGINT),
+        ("13.2", "new driver", signal.SIGINT),
+    ],
+)
+def test_a_signal_in_mid_attach(version, library, number, start, path, hold):
+    target = start(library, HOLD_ATTACH=str(hold), ATTACH_ERROR="10")
+    code = target.code()
+    command = [*HANGSCOPE, "attach", str(target.pid), "-o", path, "--cuda-gdb", cuda_gdb(version)]
+    with subprocess.Popen(command, start_new_session=True, stderr=subprocess.PIPE, text=True) as tool:
+        assert target.next_line() == "attaching"
+        os.killpg(tool.pid, number)  # to the whole group, as a terminal does
+        if number == signal.SIGKILL:
+            tool.wait()
+        hold.unlink()
+        said = tool.stderr.read()
+    wait_for(lambda: not target.tracer())
+    assert target.is_free() and target.code() == code
+    assert open_snapshot(path).gpu_state == "unknown"
+    if number != signal.SIGKILL:
+        assert tool.returncode == 1 and "interrupted" in said and str(path) in said
+
+
+@pytest.mark.parametrize(("version", "library"), [("12.9", "driver"), ("13.2", "new driver")])
+def test_a_deadline_in_mid_attach(version, library, start, path, hold):
+    target = start(library, HOLD_ATTACH=str(hold), ATTACH_ERROR="10")
+    code = target.code()
+    snapshot = capture_process(
+        target.pid,
+        path,
+        analyse=print,
+        cuda_gdb=cuda_gdb(version),
+        deadline=2,
+        progress=lambda step: step == "Detaching" and hold.unlink(),
+    )
+    assert "time ran out" in str(attach_failure(snapshot)) and open_snapshot(path).gpu_state == "unknown"
+    assert target.ask() in ("attaching", "alive")
+    assert target.tracer() == 0 and target.code() == code
+
+
+def test_a_cuda_gdb_that_stays_busy_is_never_killed(start, path, hold, monkeypatch):
+    monkeypatch.setattr("hangscope._capture.debugger.attachment._DETACH_SECONDS", 0)
+    target = start("driver", HOLD_ATTACH=str(hold), ATTACH_ERROR="10")
+
+    def interrupt_in_mid_attach():
+        assert target.next_line() == "attaching"
+        cancel.set()
+
+    cancel = threading.Event()
+    threading.Thread(target=interrupt_in_mid_attach).start()
+    snapshot = capture_process(target.pid, path, analyse=print, cuda_gdb=cuda_gdb(), cancel=cancel)
+    assert f"cuda-gdb (process {target.tracer()}) is busy and still attached" in snapshot.warnings[0]
+    hold.unlink()
+    wait_for(lambda: not target.tracer())
+    assert target.is_free()
+
+
+def test_output_that_nobody_is_left_to_read_does_not_keep_the_target_paused(start):
+    target = start()
+    script = f"""
+import os, time
+from hangscope._capture.debugger.session import Session
+session = Session({str(cuda_gdb())!r}, time.monotonic() + 60)
+session.ask("-target-attach {target.pid}")
+session.send(*["-data-read-memory-bytes $pc 50000"] * 30)
+os.kill(os.getpid(), 9)
+"""
+    code = target.code()
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    wait_for(lambda: not target.tracer())
+    assert target.is_free() and target.code() == code
+
+
+def test_the_uninitialised_token_in_cuda_gdb_does_not_kill_the_target(start, path, monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", DIRTY_HEAP)
+    unprotected = start("driver", ATTACH_ERROR="10")
+    bare = subprocess.run(
+        ["sh", "-c", 'ulimit -c 0; exec "$0" -nx -q -i=mi', cuda_gdb("12.9")],
+        input=f"1-target-attach {unprotected.pid}\n2-cuda-info-kernels\n".encode(),
+        capture_output=True,
+        timeout=60,
+    )
+    assert b"SIGSEGV" in bare.stdout + bare.stderr
+    target = start("driver", ATTACH_ERROR="10")
+    snapshot = capture_process(target.pid, path, analyse=print, cuda_gdb=cuda_gdb("12.9"))
+    assert "internal error" in str(attach_failure(snapshot)) and target.is_free()
