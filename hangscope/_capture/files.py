@@ -79,6 +79,12 @@ def _read(file: BinaryIO, kind: str) -> Iterator[tuple[str | None, Snapshot]]:
         if kind == "snapshot":
             yield None, read_snapshot(file)
             return
+        if kind == "archive":
+            from hangscope._capture.bundle import is_bundle, read_bundle
+
+            if is_bundle(file):
+                yield from read_bundle(file)
+                return
         from hangscope._capture.log import read_log, read_log_archive
 
         yield None, read_log_archive(file) if kind == "archive" else read_log([file])

@@ -11,6 +11,7 @@ from hangscope._diagnose.layout import bare_diagnosis
 from hangscope._diagnose.progress import Sample, compare_samples, reconcile
 from hangscope._diagnose.ranks import group_ranks
 from hangscope._report.capture import describe_capture
+from hangscope._report.known_hangs import add_resemblances
 from hangscope._report.wording import add_wording
 from hangscope._snapshot.model import Snapshot
 
@@ -66,6 +67,7 @@ def build_document(
         {"schema": SCHEMA, "findings": findings, "captures": captures, "progress": progress, "ranks": ranks}
     )
     add_wording(document)
+    add_resemblances(document)
     return document
 
 

@@ -1,0 +1,65 @@
+"""The report as one page that needs no network."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
+from markupsafe import Markup
+
+from hangscope._errors import HangscopeError
+from hangscope._files import atomic_write
+from hangscope._report import html_view
+from hangscope._report.html_map import map_grid, place_xids
+from hangscope._report.phrases import FILTERS
+from hangscope._text import printable
+
+
+def write_html(document: dict[str, Any], path: Path) -> None:
+    try:
+        page = render_html(document)
+    except (TemplateError, TypeError, AttributeError) as error:
+        raise HangscopeError(f"cannot write {path}: a capture's host evidence is malformed ({error})") from error
+    with atomic_write(path) as file:
+        file.write(page.encode(errors="replace"))
+
+
+def render_html(document: dict[str, Any]) -> str:
+    script = _asset("page.js")
+    return (
+        _environment()
+        .get_template("html/page.html.j2")
+        .render(
+            style=_asset("page.css"),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            shown=html_view.shown_captures(document),
+            overview=html_view.overview(document),
+            no_finding=html_view.verdict_without_finding,
+            environment=html_view.environment,
+            map_grid=map_grid,
+            place_xids=place_xids,
+            **document,
+        )
+    )
+
+
+def _asset(name: str) -> Markup:
+    return Markup((resources.files("hangscope.templates") / "html" / name).read_text("utf-8"))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("hangscope.templates", ""),
+        undefined=StrictUndefined,
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+    )
+    environment.filters.update(FILTERS)
+    return environment

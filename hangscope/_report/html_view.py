@@ -1,0 +1,28 @@
+"""What the page and the vendor's report take from the text report, so that all three say the same."""
+
+from typing import Any
+
+from hangscope._report.templating import render_text
+
+_MOST_GROUPS_IN_FULL = 8
+
+
+def shown_captures(document: dict[str, Any]) -> list[int]:
+    """One capture for each group of ranks, the odd one first; or the latest of a series."""
+    if document["ranks"]:
+        return [group["captures"][0] for group in document["ranks"]["groups"][:_MOST_GROUPS_IN_FULL]]
+    return [document["progress"][-1]["later"] if document["progress"] else len(document["captures"]) - 1]
+
+
+def overview(document: dict[str, Any]) -> list[str]:
+    """The lines about ranks, or about what moved between captures."""
+    return [line for line in render_text("report.j2", shown=[], **document).split("\n") if line.strip()]
+
+
+def verdict_without_finding(capture: dict[str, Any]) -> str:
+    return render_text("report_capture.j2", capture=capture, own=[]).strip().partition("\n")[0]
+
+
+def environment(capture: dict[str, Any]) -> list[tuple[str, str]]:
+    lines = render_text("bundle/environment.j2", capture=capture).split("\n")
+    return [line.partition(": ")[::2] for line in lines if line.strip()]

@@ -1,0 +1,121 @@
+"""Replaces names, addresses and secrets in text. One value always gets the same stand-in."""
+
+import ipaddress
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+WITHHELD = "<withheld>"
+SECRET_WORD = r"token(?!s|izer)|secret|pass(?:word|wd|phrase)|credential|auth|cookie|(?:[_-]|api|\b)keys?(?![a-z])"
+
+_ALONE = r"(?<![A-Za-z0-9])(?:{})(?![A-Za-z0-9])"
+_PATH_CHARACTER = r"""[^\s:;,"'()<>\[\]]"""
+_HOME = re.compile(rf"(?:/(?:home\d{{0,2}}|homes|[Uu]sers)/([\w.@-]+)|(?<![\w.])/root(?![\w.-]))({_PATH_CHARACTER}*)")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=:,-]*")
+_TOKEN = re.compile(
+    r"(?<![A-Za-z0-9])(?:(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|nvapi-)[\w-]{16,}"
+    r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}(?:\.[\w-]*){0,2})|(?<=Bearer )[\w.~+/=-]+"
+)
+_SECRET_SETTING = re.compile(
+    rf"""(?i)((?:{SECRET_WORD})[\w-]{{0,40}}["']?(?:[ \t]?=(?!=)|:(?!:))[ \t]?|--[\w-]{{0,40}}(?:{SECRET_WORD}) +(?!-))"""
+    r"""((?:Basic |Bearer )?(?:"[^"\n]{0,999}"|'[^'\n]{0,999}'|\S+))"""
+)
+_URL = re.compile(r"""(?<=[a-z0-9]://)[^\s"'>/][^\s"'>]*""")
+_LOGIN = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?!@|plt\b|GLIBC|CXXABI|libc|srel\b)[A-Za-z][\w.-]*")
+_UUID = re.compile(r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SERIAL = re.compile(
+    r"(?i)(serial[ _]?(?:number|no\.?)(?:[ \t]{0,80}[:=]|\s+is)\s{0,80})(?!N/A|serial-)([A-Z0-9][\w-]*)"
+)
+_IPV4 = re.compile(r"(?<!\d)(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?!\.?\d)")
+# It must begin with a whole group or with "::", which no C++ name such as c10::add does.
+_IPV6 = re.compile(r"(?i)(?<!\w)(?:[0-9a-f]{4}(?::[0-9a-f]{0,4}){2,7}|(?<![:>)])::[0-9a-f:]{1,37})(?!\w)")
+_MAC = re.compile(r"(?i)(?<![\w:])[0-9a-f]{2}(?::[0-9a-f]{2}){5,19}(?![\w:])")
+_SHORTEST_SECRET = 6
+
+
+class Redactor:
+    """Learn every name first: one that a later capture gives away may be in an earlier one's text."""
+
+    def __init__(self) -> None:
+        self.versions: set[str] = set()  # 10.6.0.26 is TensorRT's version, not an address
+        self._stand_ins: dict[str, dict[str, str]] = {}
+        self._kinds: dict[str, str] = {}
+        self._spellings: set[str] = set()
+        self._learnt: re.Pattern[str] | None = None
+
+    @property
+    def removed(self) -> Counter[str]:
+        """How many different values of each kind were replaced."""
+        return Counter({kind: len(values) for kind, values in self._stand_ins.items()})
+
+    def learn(self, kind: str, value: object) -> None:
+        if not isinstance(value, str) or not re.search(r"\w", value) or re.fullmatch(rf"{kind}-\d+", value):
+            return
+        if kind in ("secret", "serial", "path") and len(value) < _SHORTEST_SECRET:
+            return
+        if kind in ("host", "user") and value.isdecimal():  # it would take pids and codes with it
+            return
+        self._kinds.setdefault(value.lower(), kind)
+        self._spellings.add(value)
+        self._learnt = None
+        if kind == "host" and not _IPV4.fullmatch(value):
+            name, _, domain = value.partition(".")
+            for part in (part for part in (name, domain if "." in domain else "") if part and not part.isdecimal()):
+                self._kinds.setdefault(part.lower(), kind)
+
+    def learn_from(self, text: str) -> None:
+        for home in _HOME.finditer(text):
+            self.learn("user", home[1])
+        for serial in _SERIAL.finditer(text):
+            self.learn("serial", serial[2])
+
+    def stand_in(self, kind: str, value: str) -> str:
+        known = self._stand_ins.setdefault(kind, {})
+        number = len(known) + 1
+        # A UUID keeps its shape, so that the kernel log still ties it to its GPU.
+        name = f"00000000-0000-0000-0000-{number:012}" if kind == "uuid" else f"{kind}-{number}"
+        return known.setdefault(value.lower(), WITHHELD if kind in ("secret", "value") else name)
+
+    def text(self, text: str) -> str:
+        steps: list[tuple[re.Pattern[str], Callable[[re.Match[str]], str]]] = [
+            (_PRIVATE_KEY, lambda found: self.stand_in("secret", found[0])),
+            (_SECRET_SETTING, lambda found: found[1] + self.stand_in("secret", found[2])),
+            (_TOKEN, lambda found: self.stand_in("secret", found[0])),
+            (_URL, lambda found: self.stand_in("url", found[0])),
+            (_HOME, self._home),
+            (_LOGIN, lambda found: self.stand_in("user", found[0])),
+            (_UUID, lambda found: self.stand_in("uuid", found[0])),
+            (_SERIAL, lambda found: found[1] + self.stand_in("serial", found[2])),
+            (_MAC, lambda found: self.stand_in("address", found[0])),
+            (_IPV4, self._address),
+            (_IPV6, self._address),
+        ]
+        for pattern, replacement in steps:
+            text = pattern.sub(replacement, text)
+        return self._learnt_pattern().sub(self._name, text) if self._kinds else text
+
+    def _learnt_pattern(self) -> re.Pattern[str]:
+        if not self._learnt:
+            names = "|".join(map(re.escape, sorted(self._kinds, key=len, reverse=True)))
+            # A user called "user" must not be found again in the stand-in user-1.
+            self._learnt = re.compile(_ALONE.format(rf"(?:host|user|serial|address|url)-\d+|{names}"), re.IGNORECASE)
+        return self._learnt
+
+    def _name(self, found: re.Match[str]) -> str:
+        kind = self._kinds.get(found[0].lower())
+        # Only a host's name is the same in any case: the user ada is not in "RTX 5000 Ada".
+        is_other_word = kind == "user" and found[0] not in self._spellings
+        return found[0] if not kind or is_other_word else self.stand_in(kind, found[0])
+
+    def _home(self, found: re.Match[str]) -> str:
+        self.stand_in("home", found[0])
+        folders, _, name = found[2].rpartition("/")
+        return f"~{'/...' if folders else ''}{'/' if found[2] else ''}{name}"
+
+    def _address(self, found: re.Match[str]) -> str:
+        is_version = found[0] in self.versions or found.string.endswith(".so.", 0, found.start())
+        with suppress(ValueError):
+            if not is_version and re.search(r"\d", found[0]):
+                return self.stand_in("address", str(ipaddress.ip_address(found[0])))
+        return found[0]
