@@ -44,7 +44,7 @@ def capture_each(
     cancelled: threading.Event,
     done: Callable[[Captured], None] = lambda _: None,
 ) -> list[Captured]:
-    """Once cancelled it starts no more. Those under way end by themselves, which is safest for their targets."""
+    """Once cancelled it starts no more, and still waits for those under way to release their targets."""
 
     def attempt(process: Process, path: Path) -> Captured:
         try:

@@ -148,9 +148,8 @@ def _ptrace(pid: int | None) -> Check:
 
 
 def _temporary_folder(pid: int | None, variables: dict[str, str] | None) -> Check:
-    ours = os.environ.get("TMPDIR") or "/tmp"
     if variables is None:
-        return _check("TMPDIR", WARNING, "unknown", ours=ours)
+        return _check("TMPDIR", WARNING, "unknown", ours=os.environ.get("TMPDIR") or "/tmp")
     theirs = variables.get("TMPDIR") or "/tmp"
     try:
         tempfile.TemporaryFile(dir=theirs).close()
@@ -159,8 +158,6 @@ def _temporary_folder(pid: int | None, variables: dict[str, str] | None) -> Chec
     with suppress(OSError):
         if pid and not os.path.samefile(theirs, f"/proc/{pid}/root/{theirs}"):
             return _check("TMPDIR", FAILED, "private", theirs=theirs, pid=pid)
-    if not (os.path.exists(ours) and os.path.samefile(ours, theirs)):
-        return _check("TMPDIR", FAILED, "differs", ours=ours, theirs=theirs)
     return _check("TMPDIR", OK, "usable", theirs=theirs)
 
 

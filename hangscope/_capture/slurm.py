@@ -116,7 +116,7 @@ class Receiver:
             self._fail(line.node, line.pid, line.text)
         elif line.kind == lines.DONE:
             self._unfinished.discard(line.node)
-            whole = all(node != line.node for node, _ in self._owed | self._lost)
+            whole = all(node != line.node for node, _ in self._owed | self._lost | self._arrivals.keys())
             return lines.Line(line.node, lines.RELEASE if whole else lines.KEEP)
         elif (line.node, line.pid) not in self._lost:
             self._receive(line)
@@ -195,7 +195,7 @@ def gather_from_nodes(
         silent = 0 if heard.is_set() else silent + _POLL_SECONDS
         heard.clear()
         if cancelled.is_set() and not srun.stdin.closed:
-            say("Cancelling: the captures under way end first, so that no process is harmed.")
+            say("Cancelling: waiting for each cuda-gdb to detach, so that no process is harmed.")
             _close(srun.stdin, lock)
     _close(srun.stdin, lock)
     if listener.is_alive():

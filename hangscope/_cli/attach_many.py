@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -57,7 +58,10 @@ def run(arguments: argparse.Namespace) -> int:
             say(f"{name}: {reason}")
         raise HangscopeError("nothing was captured")
     say(f"The snapshots are in {folder}")
-    return report(arguments, snapshots, unreadable=failures, stream=sys.stdout)
+    status = report(arguments, snapshots, unreadable=failures, stream=sys.stdout, are_ranks=True)
+    if all(snapshot.gpu_state == "unknown" for _, snapshot in snapshots):
+        raise HangscopeError("no process's GPU state could be captured; the report says why")
+    return status
 
 
 def describe(process: "Process") -> str:
@@ -69,7 +73,7 @@ def describe(process: "Process") -> str:
     return f"{process.pid} ({process.name}{'' if rank is None else f', rank {rank}'})"
 
 
-def quiet_capture(arguments: argparse.Namespace) -> Callable[[int, Path], "Snapshot"]:
+def quiet_capture(arguments: argparse.Namespace, cancelled: threading.Event) -> Callable[[int, Path], "Snapshot"]:
     from functools import partial
 
     from hangscope._capture.debugger import capture_process, find_cuda_gdb
@@ -82,7 +86,7 @@ def quiet_capture(arguments: argparse.Namespace) -> Callable[[int, Path], "Snaps
         cuda_gdb=arguments.cuda_gdb,
         deadline=arguments.deadline,
         kernel_log=arguments.kernel_log,
-        progress=lambda _: None,
+        cancel=cancelled,
     )
 
 
@@ -104,8 +108,9 @@ def _on_this_node(arguments: argparse.Namespace, folder: Path) -> _Result:
     if arguments.via == "pipe":
         captures = dump_together(targets, dump_options(arguments), go_ahead=lambda: confirm(arguments))
     else:
-        capture = quiet_capture(arguments)
-        captures = capture_each(targets, capture, at_once=arguments.parallel, cancelled=stop_on_signal(), done=_tell)
+        cancelled = stop_on_signal()
+        capture = quiet_capture(arguments, cancelled)
+        captures = capture_each(targets, capture, at_once=arguments.parallel, cancelled=cancelled, done=_tell)
     return (
         [(str(each.path), each.snapshot) for each in captures if each.snapshot],
         [(f"process {each.process.pid}", each.failure) for each in captures if each.failure],

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,13 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from contextlib import closing
 
-    from hangscope._capture.many import snapshot_name
     from hangscope._capture.pipe_dump import PipeDump
     from hangscope._capture.processes import find_process
     from hangscope._cli.output import report
 
     process = find_process(arguments.pid)
-    path = arguments.output or Path(snapshot_name("hang", process.pid, time.strftime("%Y%m%d-%H%M%S")))
+    path = arguments.output
     dump = PipeDump(process, path, dump_options(arguments), arguments.core)
     with closing(dump.finder):
         dump.check_room()

@@ -31,10 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_watch_arguments(parser, most_captures=3)
     parser.add_argument(
         "--via",
-        choices=("ptrace", "pipe"),
-        default="ptrace",
+        choices=("cuda-gdb", "pipe"),
+        default="cuda-gdb",
         help="pipe: use the driver's core dump, after three timeouts of silence. It needs no ptrace, "
-        "and it costs the job its CUDA context (default: ptrace)",
+        "and it costs the job its CUDA context (default: cuda-gdb)",
     )
     parser.add_argument("--keep-core", action="store_true", help="with --via pipe, keep the core: all GPU memory")
     parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="the job")

@@ -39,7 +39,7 @@ class _Node:
             self._send(lines.Line(self._name, lines.FOUND, process.pid, describe(process)) for process in processes)
             capture_each(
                 [(process, folder / snapshot_name(self._name, process.pid)) for process in processes],
-                quiet_capture(self._arguments),
+                quiet_capture(self._arguments, self._cancelled),
                 at_once=self._arguments.parallel,
                 cancelled=self._cancelled,
                 done=self._deliver,
@@ -71,7 +71,7 @@ class _Node:
         self._send([lines.Line(self._name, kind, pid, text)])
 
     def _send(self, messages: Iterable[lines.Line]) -> None:
-        """With the other end gone, the captures still finish and stay on the node."""
+        """With the other end gone, the captures stay on the node."""
         with self._lock, suppress(OSError):
             sys.stdout.buffer.writelines(line.encode() for line in messages)
             sys.stdout.buffer.flush()

@@ -48,7 +48,7 @@ def add_watch_arguments(parser: argparse.ArgumentParser, *, most_captures: int) 
     add("--kill", action="store_true", help="end the job after a capture that shows a hang of its own making")
     add("--cuda-gdb", metavar="PATH", type=Path, help="the cuda-gdb to use")
     add(
-        "--deadline",
+        "--capture-timeout",
         metavar="SECONDS",
         type=positive_seconds,
         default=120.0,
@@ -94,7 +94,7 @@ def make_watcher(
             with alarm.own_output():
                 show(captures)
 
-    scene = Scene(alarm, stop, tell, signals_held, arguments.deadline, getattr(arguments, "kernel_log", None))
+    scene = Scene(alarm, stop, tell, signals_held, arguments.capture_timeout, getattr(arguments, "kernel_log", None))
     return Watcher(root, scene, route, shelf, report, arguments.on_stall, arguments.kill)
 
 

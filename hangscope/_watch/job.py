@@ -7,7 +7,6 @@ import subprocess
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from queue import SimpleQueue
 
 from hangscope._errors import HangscopeError
 from hangscope._watch.streams import Streams
@@ -47,13 +46,16 @@ class Job:
     """Must be made in the main thread, before any other starts."""
 
     def __init__(self, command: Sequence[str], variables: Mapping[str, str], streams: Streams) -> None:
-        self._received: SimpleQueue[int] = SimpleQueue()
+        # A Python handler would not run for a signal that another thread took while this one waits for the job.
+        self._received, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         self._undisturbed = threading.Lock()
         self._streams = streams
         for number in _PASSED_ON:
             # What nohup ignores stays ignored, for the job too.
             if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, lambda received, _: self._received.put(received))
+                signal.signal(number, lambda *_: None)
         self._witness = _Witness()
         prctl, watcher = ctypes.CDLL(None).prctl, ctypes.c_ulong(os.getpid())
         try:
@@ -75,7 +77,7 @@ class Job:
 
     def _pass_signals_on(self) -> None:
         while True:
-            number = self._received.get()
+            [number] = os.read(self._received, 1)
             with suppress(ProcessLookupError):
                 if not (self._witness.was_sent(number) and os.getpgid(self.pid) == os.getpgrp()):
                     with self._undisturbed:

@@ -53,20 +53,27 @@ class DebuggerRoute:
 
     def look(self, scene: Scene, processes: Sequence[Process], stall: Path) -> Look:
         first = self._capture(scene, processes, stall, "first")
-        if not any(each.snapshot for each in first):
-            return Look(Outcome.UNCONFIRMED, "nothing could be captured", first)
+        if not any(each.snapshot and each.snapshot.gpu_state != "unknown" for each in first):
+            return Look(Outcome.UNCONFIRMED, "the GPU's state could not be captured", first)
         if scene.stop.wait(min(scene.alarm.timeout, _LONGEST_GAP_SECONDS)):
             return Look(Outcome.UNCONFIRMED, "the watch ended before a second capture", first)
         second = self._capture(scene, processes, stall, "second")
-        moved, still = False, {}
+        # What a capture missed would pass for progress.
+        if scene.stop.is_set():
+            return Look(Outcome.UNCONFIRMED, "the watch ended during the second capture", first + second)
+        moved: list[Snapshot] = []
+        still: dict[Process, Snapshot] = {}
         for earlier, later in zip(first, second, strict=True):
-            if earlier.snapshot and later.snapshot:
+            if earlier.snapshot and later.snapshot and _is_whole(earlier.snapshot) and _is_whole(later.snapshot):
                 answer = compare(earlier.snapshot, later.snapshot).moved
-                moved |= answer is True
-                if answer is False:
+                if answer:
+                    moved.append(later.snapshot)
+                elif answer is False:
                     still[later.process] = later.snapshot
         # The others may be waiting for the process that moved, unless one's own state rules that out.
         if moved and not any(map(_is_proven_stuck, still.values())):
+            if any(map(_is_proven_stuck, moved)):
+                return Look(Outcome.UNCONFIRMED, "a part of the GPU is stuck, and another moved", first + second)
             return Look(Outcome.CLEARED, "the GPU moved between two captures")
         if still:
             pids = ", ".join(str(process.pid) for process in still)
@@ -82,12 +89,16 @@ class DebuggerRoute:
                 cuda_gdb=self.cuda_gdb,
                 deadline=scene.deadline,
                 kernel_log=scene.kernel_log,
-                progress=lambda _: None,
+                cancel=scene.stop,
             )
 
         targets = [(process, stall / snapshot_name(process.pid, label)) for process in processes]
         with scene.signals_held():
             return capture_each(targets, capture, at_once=_AT_ONCE, cancelled=scene.stop)
+
+
+def _is_whole(snapshot: Snapshot) -> bool:
+    return all(grid.complete for grid in snapshot.grids)
 
 
 def _is_proven_stuck(snapshot: Snapshot) -> bool:
@@ -103,10 +114,11 @@ class PipeRoute:
 
     def look(self, scene: Scene, processes: Sequence[Process], stall: Path) -> Look:
         alarm = scene.alarm
-        needed = alarm.patience + _MORE_TIMEOUTS_FOR_A_DUMP * alarm.timeout
         if (silent := alarm.silent_for()) < alarm.timeout:
             return Look(Outcome.CLEARED, "the job shows signs of life, and a dump would end its GPU work")
-        scene.say(f"The pipe will be fired if the silence reaches {needed:g} s. {COST}")
+        # Counted from now, since a job that was suspended comes back with a long silence.
+        needed = silent + _MORE_TIMEOUTS_FOR_A_DUMP * alarm.timeout
+        scene.say(f"The pipe will be fired if the silence reaches {needed:.0f} s. {COST}")
         unbroken = alarm.silence_unbroken()
         while True:
             if (load := gpu_load([process.pid for process in processes])) in (Load.IDLE, Load.WORKING):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from hangscope._capture.debugger import attach_failure
 from hangscope._capture.many import Captured, explain
 from hangscope._capture.processes import Process, family, gpu_processes
 from hangscope._watch.actions import end_processes, grounds_to_kill, run_command
@@ -60,6 +61,8 @@ class Watcher:
         for each in look.captures:
             if each.failure:
                 say(f"Could not capture {each.process.pid}: {each.failure}")
+            elif each.snapshot and (failure := attach_failure(each.snapshot)):
+                say(f"Could not capture the GPU state of {each.process.pid}: {explain(failure)}")
         if look.outcome is Outcome.STALLED:
             self._handle_stall(stall, look)
         elif look.outcome is Outcome.CLEARED or not any(stall.iterdir()):
