@@ -148,20 +148,45 @@ def _stack(step: Operands, kind: str, address: Expr, size: int, register: str) -
     """A stack slot is one more register. Its base is the same whether it is named as local or as generic."""
     terms, offset = x.linear_form(address)
     bases = [term for term in terms if term.flags & x.STACK]
-    fixed = len(bases) == 1 and all(term.op == "bank" for term in terms if term is not bases[0])
     if kind != "store":
         unknown(step)
-    for word in range(max(1, size // 4) if fixed else 0):
+    if len(bases) != 1:
+        return
+    index = {
+        term: weight for term, weight in terms.items() if term is not bases[0] and not _is_window(step, term, weight)
+    }
+    for word in range(max(1, size // 4)):
         slot = (bases[0], x.signed(offset) + 4 * word)
         if kind == "store":
-            step.writes[slot] = step.word(register, word)
-        elif slot in step.state:
-            step.put(register, _extended(x.assuming(step.guard, step.state[slot]), step.modifiers, unsigned=True), word)
+            step.writes.update({} if index else {slot: step.word(register, word)})
+        elif value := _indexed_parameter(step, slot, index) if index else step.state.get(slot):
+            step.put(register, _extended(x.assuming(step.guard, value), step.modifiers, unsigned=True), word)
+
+
+def _is_window(step: Operands, term: Expr, weight: int) -> bool:
+    """The driver's own words come before the parameters; one of them makes a local address generic."""
+    first_parameter = 0x160 if (step.architecture or 100) < 90 else _parameter_window(step.architecture or 100)[1]
+    return term.op == "bank" and abs(x.signed(weight)) == 1 and 0 < (x.value_of(term.args[0]) or 0) < first_parameter
+
+
+def _indexed_parameter(step: Operands, slot: tuple[Expr, int], index: dict[Expr, int]) -> Expr | None:
+    """To index an array among its parameters, a kernel may first copy them to its stack."""
+    first, second = step.state.get(slot), step.state.get((slot[0], slot[1] + min(index.values())))
+    if not (first and second and first.op == second.op == "bank"):
+        return None
+    if second.args[0] is not x.add(first.args[0], constant(min(index.values()))):
+        return None
+    steps = (make("mul", term, constant(weight)) for term, weight in index.items())
+    return bank_word(first.detail, x.add(first.args[0], *steps))
+
+
+def _parameter_window(architecture: int) -> tuple[int, int]:
+    return next(pair for oldest, pair in _PARAMETER_WINDOWS.items() if architecture >= oldest)
 
 
 def _parameter_offset(step: Operands, address: Expr) -> Expr | None:
     """The place in bank 0 that a pointer to a __grid_constant__ parameter names."""
-    pointer, start = next(pair for oldest, pair in _PARAMETER_WINDOWS.items() if (step.architecture or 0) >= oldest)
+    pointer, start = _parameter_window(step.architecture or 0)
     window, low = bank_word(0, constant(pointer)), make("low", address)
     if x.linear_form(low)[0].get(window) != 1:
         return None

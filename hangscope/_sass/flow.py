@@ -18,6 +18,7 @@ MAX_COPIED_SITES = 150_000
 _BRANCHES = frozenset({"BRA", "JMP"})
 _INDIRECT = frozenset({"BRX", "BRXU", "JMX", "JMXU"})
 _ENDS_BLOCK = _BRANCHES | _INDIRECT | {"CALL", "RET", "EXIT", "KILL", "BPT"}
+_FAILED_ASSERTION = "`(__assertfail)"  # the driver's routine, which never returns
 _TARGET_LIST = re.compile(r"BRANCH_TARGETS ([^\"]*)")
 
 Place = tuple[Function, int]
@@ -121,6 +122,8 @@ class Flow:
         self, function: Function, last: Instruction, calls: Calls, may_copy: bool
     ) -> tuple[str, list[Place], Calls]:
         opcode = last.opcode
+        if opcode == "CALL" and last.operands[-1:] == [_FAILED_ASSERTION]:
+            return "trap", [], calls
         if opcode in _BRANCHES or opcode == "CALL":
             named = last.operands and not has_no_target(last)
             target = target_of(function, last.operands[-1], self._find) if named else None

@@ -2,12 +2,14 @@
 
 import importlib.util
 import os
+import resource
 import shutil
-import subprocess
+import signal
 import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 import zstandard
 
@@ -17,7 +19,13 @@ from hangscope._sass.cubin import CodeSection, Cubin
 
 OLDEST_ARCHITECTURE = 75
 _CACHE_BYTES = 256 * 2**20
-_START_SECONDS, _CODE_BYTES_A_SECOND, _IMAGE_BYTES_A_SECOND = 8, 50_000, 2_000_000
+# CPU time stops an nvdisasm that spins; the clock allows for a busy machine.
+_START_CPU_SECONDS, _START_SECONDS, _START_MEMORY = 3, 8, 900 * 2**20
+_CODE_BYTES_A_SECOND, _IMAGE_BYTES_A_SECOND = 100_000, 4_000_000
+
+
+class _Failed(HangscopeError):
+    """nvdisasm ran, and might do better with other options."""
 
 
 @cache
@@ -40,28 +48,40 @@ def disassemble(cubin: Cubin, sections: list[CodeSection]) -> str:
     if len(sections) < len(cubin.every_section):
         flags += ["--cuda-function-index", ",".join(str(section.symbol) for section in sections)]
     if cubin.has_line_table:
-        with suppress(HangscopeError):  # an odd line table can hang nvdisasm, and the code matters more
+        with suppress(_Failed):  # an odd line table can set nvdisasm spinning, and the code matters more
             return _run(cubin, sections, [*flags, "--print-line-info-inline"])
     return _run(cubin, sections, flags)
 
 
 def _run(cubin: Cubin, sections: list[CodeSection], flags: list[str]) -> str:
     code_bytes = sum(section.size for section in sections)
-    deadline = _START_SECONDS + code_bytes / _CODE_BYTES_A_SECOND + len(cubin.image) / _IMAGE_BYTES_A_SECOND
+    work = code_bytes / _CODE_BYTES_A_SECOND + len(cubin.image) / _IMAGE_BYTES_A_SECOND
+    cpu_seconds, deadline = round(_START_CPU_SECONDS + work), _START_SECONDS + 3 * work
+    memory = _START_MEMORY + 100 * code_bytes + 16 * len(cubin.image)
+    limits = {resource.RLIMIT_CPU: cpu_seconds, resource.RLIMIT_AS: memory, resource.RLIMIT_CORE: 0}
     try:
         with tempfile.NamedTemporaryFile(prefix="hangscope-", suffix=".cubin") as file:
             file.write(cubin.image)
             file.flush()
-            command = [executable(), *flags, file.name]
-            result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=deadline)
-    except subprocess.TimeoutExpired as error:
+            with Popen([executable(), *flags, file.name], stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as child:
+                try:
+                    for kind, limit in limits.items():
+                        with suppress(ProcessLookupError, PermissionError):  # it has ended, or has a lower limit
+                            resource.prlimit(child.pid, kind, (limit, limit))
+                    text, complaints = child.communicate(timeout=deadline)
+                finally:
+                    child.kill()
+    except TimeoutExpired as error:
         raise HangscopeError(f"nvdisasm gave no answer in {deadline:.0f} s") from error
     except OSError as error:
         raise HangscopeError(f"nvdisasm could not be run: {error.strerror}") from error
-    if result.returncode:
-        complaint = " ".join(result.stderr.decode(errors="replace").split())[:200]
-        raise HangscopeError(f"nvdisasm failed: {complaint or f'exit status {result.returncode}'}")
-    return result.stdout.decode(errors="replace")
+    if child.returncode == -signal.SIGKILL:
+        raise _Failed(f"nvdisasm was killed; its limit was {cpu_seconds} s of CPU time")
+    if child.returncode:
+        lines = complaints.decode(errors="replace").replace(file.name, "the image").strip().splitlines()
+        complaint = " ".join(" ".join(line for line in lines if "warning" not in line).split())[:200]
+        raise _Failed(f"nvdisasm failed: {complaint or f'exit status {child.returncode}'}")
+    return text.decode(errors="replace")
 
 
 def disassemble_cached(cubin: Cubin, sections: list[CodeSection]) -> str:

@@ -14,10 +14,16 @@ _started: dict[str, Future[str]] = {}
 
 
 def worth_printing(cubin: Cubin, sections: Iterable[CodeSection]) -> list[CodeSection]:
+    """These sections and all that they call, in the image's order."""
     wanted = set(sections)
-    if wanted and sum(section.size for section in cubin.sections.values()) <= _SMALL_MODULE_BYTES:
-        wanted = set(cubin.sections.values())
-    return sorted(wanted, key=lambda section: section.name)
+    if wanted and sum(section.size for section in cubin.every_section) <= _SMALL_MODULE_BYTES:
+        return cubin.every_section
+    pending = list(wanted)
+    while pending:
+        fresh = set(cubin.referred_to_by(pending.pop())) - wanted
+        wanted |= fresh
+        pending += fresh
+    return [section for section in cubin.every_section if section in wanted]
 
 
 def prefetch(cubin: Cubin, kernel: CodeSection) -> None:

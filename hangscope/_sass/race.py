@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.address import may_overlap
-from hangscope._sass.flow import loops_around
 from hangscope._sass.kernel import Kernel
 from hangscope._sass.spin import Poll, SpinLoop
 
@@ -33,24 +32,15 @@ def find_races(kernel: Kernel) -> Iterator[Race]:
                         yield Race(store, racing[0], poll.access)
 
 
-def comes_before(kernel: Kernel, first: int, second: int) -> bool:
-    """In the order of one pass. A loop with its test at the top is left by going back there."""
-    end = kernel.flow.block_of[second]
-    left = [loop.header.start for loop in loops_around(kernel.flow.block_of[first]) if end not in loop.body]
-    return any(kernel.leads_to(site, second) for site in (first, *left))
-
-
 def sync_between(kernel: Kernel, first: int, second: int, besides: SpinLoop | None) -> SpinLoop | None:
     """A grid-wide barrier on the way from one site to another: an arrival, then a wait on one word for all CTAs."""
     for spin in kernel.spin_loops:
         poll = spin.polls[0]
         if spin is besides or spin.is_counted or poll.access.space != "global" or poll.address.flags & x.CTA:
             continue
-        if comes_before(kernel, first, poll.access.site) and comes_before(kernel, poll.access.site, second):
+        if kernel.leads_to(first, poll.access.site) and kernel.leads_to(poll.access.site, second):
             arrivals = (write.site for write in kernel.writes if write.increments and write.space == "global")
-            if any(
-                comes_before(kernel, first, site) and comes_before(kernel, site, poll.access.site) for site in arrivals
-            ):
+            if any(kernel.leads_to(first, site) and kernel.leads_to(site, poll.access.site) for site in arrivals):
                 return spin
     return None
 
@@ -81,10 +71,10 @@ def _can_race(kernel: Kernel, store: Access, increment: Access, spin: SpinLoop, 
     if is_left_to_the_last(kernel, store):
         return False
     wait = poll.access.site
-    if comes_before(kernel, wait, store.site):
+    if kernel.leads_to(wait, store.site):
         # After the wait, it can only hurt others who arrived and still poll the same round.
-        return comes_before(kernel, increment.site, wait) and not sync_between(kernel, wait, store.site, spin)
-    if not comes_before(kernel, store.site, increment.site):
+        return kernel.leads_to(increment.site, wait) and not sync_between(kernel, wait, store.site, spin)
+    if not kernel.leads_to(store.site, increment.site):
         return False
-    first_use = wait if comes_before(kernel, wait, increment.site) else increment.site
+    first_use = wait if kernel.leads_to(wait, increment.site) else increment.site
     return not sync_between(kernel, store.site, first_use, spin)

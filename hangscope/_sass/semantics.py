@@ -299,12 +299,12 @@ def _rearrange_bits(step: Operands) -> None:
 @handles("FLO", "UFLO")
 def _find_leading_one(step: Operands) -> None:
     unknown(step)
-    if "U32" in step.modifiers:
-        value = step.word(step.operands[-1])
-        position = make("highest_bit", value)
-        if "SH" in step.modifiers:
-            position = x.select(make("eq", value, x.ZERO), x.ONES, x.subtract(_31, position))
-        step.put(step.operands[0], position)
+    value = step.word(step.operands[-1])
+    value = value if "U32" in step.modifiers else make("xor", value, make("sar", value, _31))
+    position = make("highest_bit", value)
+    if "SH" in step.modifiers:
+        position = x.select(make("eq", value, x.ZERO), x.ONES, x.subtract(_31, position))
+    step.put(step.operands[0], position)
 
 
 @handles("PRMT", "UPRMT")
@@ -315,13 +315,17 @@ def _permute(step: Operands) -> None:
     step.put(step.operands[0], make("permute", make("pack", low, high), selector))
 
 
+def _bit_count(step: Operands, operand: str) -> Expr:
+    return make("and", step.word(operand), _31) if "W" in step.modifiers else step.word(operand)
+
+
 def _low_bits(count: Expr) -> Expr:
     return x.add(_shift_left(x.ONE, count), x.ONES)
 
 
 @handles("SGXT", "USGXT")
 def _sign_extend(step: Operands) -> None:
-    value, bits = map(step.word, step.operands[1:])
+    value, bits = step.word(step.operands[1]), _bit_count(step, step.operands[2])
     spare = x.subtract(_32, make("min", bits, _32))
     extended = make("sar", _shift_left(value, spare), spare)
     step.put(step.operands[0], make("and", value, _low_bits(bits)) if "U32" in step.modifiers else extended)
@@ -329,7 +333,7 @@ def _sign_extend(step: Operands) -> None:
 
 @handles("BMSK", "UBMSK")
 def _bit_mask(step: Operands) -> None:
-    position, bits = map(step.word, step.operands[1:])
+    position, bits = (_bit_count(step, operand) for operand in step.operands[1:])
     step.put(step.operands[0], _shift_left(_low_bits(bits), position))
 
 

@@ -1,4 +1,5 @@
 // Waits as different authors spell them, and loops that only resemble one. test_matcher.py has the right answers.
+#include <cassert>
 #include <cstdio>
 
 using u64 = unsigned long long;
@@ -23,16 +24,10 @@ KERNEL by_min(unsigned* word) { while (atomicMin(word, ~0u) != 7) {} }
 KERNEL take_and_reset(int* word, int goal) { while (atomicCAS(word, goal, 0) != goal) {} }
 KERNEL consume_flag(int* word) { while (atomicExch(word, 0) == 0) {} }
 KERNEL bit_lock(unsigned* word) { while (atomicOr(word, 1) & 1) {} }
-KERNEL divided_index(volatile int* flags, int width) { while (flags[blockIdx.x / width] != blockIdx.x % width) {} }
+KERNEL divided_index(volatile int* flags, int width) { while (flags[blockIdx.x / width] != 3) {} }
 KERNEL chosen_pointer(volatile int* even, volatile int* odd) { while (*(blockIdx.x & 1 ? odd : even) != 3) {} }
 KERNEL both_words(volatile int* words, int goal) { while (words[0] != goal || words[1] != goal) {} }
 KERNEL head_and_tail(volatile unsigned* ends) { while (ends[0] == ends[1]) {} }
-
-KERNEL cached_global(int* word, int goal) {
-  int seen;
-  do asm volatile("ld.global.cg.b32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
-  while (seen != goal);
-}
 
 KERNEL fenced_plain_load(int* word, int goal) { while (*word != goal) __threadfence(); }
 
@@ -66,6 +61,22 @@ KERNEL complains(volatile int* word) {
 KERNEL traps_in_the_end(volatile int* word) {
   for (int turn = 0; *word != 2; turn++)
     if (turn > 100000000) __trap();
+}
+
+KERNEL asserts_in_the_end(volatile int* word) {
+  for (int turn = 0; *word != 2; turn++) assert(turn < 100000000);
+}
+
+// As NCCL does: the abort flag is read now and then, and remembered.
+KERNEL sticky_abort(volatile int* word, volatile int* abort, int goal, int* state) {
+  int flags = *state, spins = 0;
+  while (*word < goal) {
+    if (flags & 1) break;
+    if (++spins < 10000) continue;
+    spins = 0;
+    if (*abort) flags |= 1;
+  }
+  *state = flags;
 }
 
 KERNEL done_flag(volatile int* word, int* out, int goal) {

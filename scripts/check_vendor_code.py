@@ -1,0 +1,172 @@
+"""Measures `hangscope scan` on vendor code, for docs/scan.md. The wheels are installed for the run.
+
+    .venv/bin/python scripts/check_vendor_code.py [--keep FOLDER] [cublas] [nccl] [compiled] [speed]
+
+It needs the compiler that scripts/install_toolchain.py installs, and no GPU. It exits with 1 if a check fails.
+"""
+
+import argparse
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from hangscope._sass import nvdisasm
+from hangscope._scan import fatbin
+from hangscope._scan.images import images_in_file, reader
+from hangscope._scan.model import Image
+
+SOURCES = Path(__file__).resolve().parent / "vendor"
+sys.path.insert(0, str(SOURCES.parent.parent / "tests"))
+import toolchain  # noqa: E402
+
+WHEELS = ("nvidia-cublas-cu12==12.4.5.8", "nvidia-nccl-cu12==2.27.3", "nvidia-cutlass==4.2.0.0", "triton==3.6.0")
+CUBLAS, NCCL = "nvidia/cublas/lib/libcublasLt.so.12", "nvidia/nccl/lib/libnccl.so.2"
+SPEED_TARGET = "sm_89"
+NCCL_FUNCTIONS = [
+    *(
+        f"ncclDevFunc_AllReduce_Sum_f32_{shape}_{protocol}v"
+        for shape in ("RING", "TREE")
+        for protocol in ("LL", "LL128", "SIMPLE")
+    ),
+    *(f"ncclDevFunc_AllGather_{kind}v" for kind in ("RING_LL", "RING_LL128", "RING_SIMPLE", "PAT_SIMPLE")),
+    *(
+        f"ncclDevFunc_{name}_RING_{protocol}v"
+        for name in ("Broadcast", "ReduceScatter_Sum_f32")
+        for protocol in ("LL", "SIMPLE")
+    ),
+    "ncclDevFunc_Reduce_Sum_f32_RING_LL128v",
+    "ncclDevFunc_Reduce_Sum_f32_RING_SIMPLEv",
+    "ncclDevFunc_AllReduce_Sum_bf16_RING_SIMPLEv",
+    "ncclDevFunc_AllReduce_Sum_f32_NVLS_SIMPLEv",
+    "ncclDevFunc_SendRecvv",
+    "ncclDevKernel_AllReduce_Sum_f32_RING_LL24",
+]
+# For each family, parts of the names of the kernels that wait, by their source.
+WAITING_KERNELS = {
+    "cub": ["DeviceScanKernel", "DeviceSelectSweepKernel", "DeviceReduceByKeyKernel", "DeviceRadixSortOnesweepKernel"],
+    "groups": [
+        "grid_sync",
+        "grid_arrive_then_wait",
+        "tile_of_many_warps",
+        "block_barrier",
+        "device_barrier",
+        "latch",
+        "semaphore",
+        "atomic_wait",
+    ],
+    "cutlass": ["6KernelI", "7Kernel2I", "13device_kernelI"],
+    "triton": ["locked_sum", "counting_barrier", "volatile_flag", "pipelined_matmul"],
+}
+
+
+def scan(*words):
+    return json.loads(subprocess.check_output([*toolchain.HANGSCOPE, "scan", "--json", *map(str, words)]))
+
+
+def report(title, document, holds):
+    loops = document["spin_loops"]
+    kernels = {(loop["source"], loop["image"], loop["kernel"]) for loop in loops}
+    resolved = sum(loop["resolved"] for loop in loops)
+    reasons = Counter(reason for loop in loops for reason in loop["unresolved"])
+    # A call is not followed where its target is a pointer; every other such reason is a gap in the opcode table.
+    holds = (
+        holds and document["complete"] and not any(r.startswith("result of") and r != "result of CALL" for r in reasons)
+    )
+    print(
+        f"{'ok' if holds else 'FAILED'}: {title}: {len(loops)} waits in {len(kernels)} of {document['functions']} functions, "
+        f"{resolved} resolved ({resolved / max(1, len(loops)):.0%}), {len(document['races'])} races, "
+        f"{len(document['skipped'])} skipped; unresolved: {dict(reasons)}",
+        flush=True,
+    )
+    return holds
+
+
+def exactly_those_wait(document, names):
+    kernels = {loop["kernel"] for loop in document["spin_loops"]}
+    matches = [(name, kernel) for name in names for kernel in kernels if name in kernel]
+    return {name for name, _ in matches} == set(names) and {kernel for _, kernel in matches} == kernels
+
+
+def extract(library, wanted, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    with reader(library) as read:
+        for image in images_in_file(library, str(library), may_be_text=False):
+            if isinstance(image, Image) and wanted(image):
+                (folder / image.name).write_bytes(fatbin.unpack(read, image.entry))
+                yield folder / image.name
+
+
+def cublas(vendor, scratch):
+    [cubin] = extract(vendor / CUBLAS, lambda image: image.name == "libcublasLt.so.1035.sm_80.cubin", scratch)
+    document = scan(cubin)
+    each = Counter(loop["kernel"] for loop in document["spin_loops"])
+    return report(cubin.name, document, list(each.values()) == [4] * 22 and document["functions"] == 50)
+
+
+def nccl(vendor, scratch):
+    document = scan(vendor / NCCL, "--arch=sm_90", *(f"--kernel={name}" for name in NCCL_FUNCTIONS))
+    return report("NCCL, sm_90", document, exactly_those_wait(document, NCCL_FUNCTIONS))
+
+
+def compiled(vendor, scratch):
+    cutlass = ("-std=c++17", "--expt-relaxed-constexpr", "-DNDEBUG", f"-I{vendor}/cutlass_library/source/include")
+    builds = [(family, sm, ()) for family in ("cub", "groups") for sm in ("80", "90", "120")]
+    for family, sm, flags in [*builds, *(("cutlass", sm, (f"-DSM={sm[:2]}", *cutlass)) for sm in ("80", "90a"))]:
+        (scratch / family).mkdir(exist_ok=True)
+        shutil.copy(toolchain.cubin(SOURCES / f"{family}.cu", sm, *flags), scratch / family / f"{sm}.cubin")
+    environment = os.environ | {"PYTHONPATH": str(vendor), "TRITON_CACHE_DIR": str(scratch / "triton")}
+    subprocess.run([sys.executable, SOURCES / "triton_kernels.py"], env=environment, check=True)
+    documents = {family: scan(scratch / family) for family in WAITING_KERNELS}
+    results = [
+        report(name, found, exactly_those_wait(found, WAITING_KERNELS[name])) for name, found in documents.items()
+    ]
+    return all(results)
+
+
+def speed(vendor, scratch):
+    """CPU time, which a busy machine disturbs less than it does the clock."""
+    cubins = list(extract(vendor / CUBLAS, lambda image: image.entry.target == SPEED_TARGET, scratch / "speed"))
+
+    def cpu_seconds():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    def disassemble(cubin):
+        subprocess.run([nvdisasm.executable(), "-c", cubin], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    start = cpu_seconds()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(disassemble, cubins))
+    alone = cpu_seconds() - start
+    document = scan(vendor / CUBLAS, f"--arch={SPEED_TARGET}")
+    both = cpu_seconds() - start - alone
+    print(f"{len(cubins)} images: nvdisasm {alone:.0f} s, scan {both:.0f} s of CPU time: {both / alone:.2f} times")
+    return report(f"libcublasLt.so.12, {SPEED_TARGET}", document, bool(document["spin_loops"]))
+
+
+def main():
+    checks = {check.__name__: check for check in (cublas, nccl, compiled, speed)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help="default: all")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="install the wheels here, or reuse those that are")
+    arguments = parser.parse_args()
+    if not set(arguments.checks) <= set(checks):
+        parser.error(f"the checks are {', '.join(checks)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        vendor = (arguments.keep or Path(scratch, "wheels")).resolve()
+        if not (vendor / CUBLAS).exists():
+            subprocess.run(
+                [sys.executable, "-m", "pip", "install", "--no-deps", "--target", vendor, *WHEELS], check=True
+            )
+        results = [checks[name](vendor, Path(scratch)) for name in arguments.checks or checks]
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
