@@ -2,15 +2,19 @@ import ctypes
 import json
 import os
 import pty
+import select
+import struct
 import subprocess
 from contextlib import suppress
 
 import pytest
+from attach.targets import Target
 from toolchain import HANGSCOPE, cuda_gdb, hangscope
 
 from hangscope._capture.files import open_snapshot
 
-PR_CAPBSET_DROP, CAP_SYS_PTRACE = 24, 19
+LIBC = ctypes.CDLL(None)
+PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS, CAP_SYS_PTRACE = 22, 24, 38, 19
 
 
 def attach(*words, **options):
@@ -40,12 +44,31 @@ def test_a_failed_attach_exits_1_with_cause_remedy_and_host_stacks(start, path):
 
 
 def test_denied_tracing_is_explained(start, path):
-    target, libc = start(UNDUMPABLE="1"), ctypes.CDLL(None)
-    result = attach(target.pid, "-o", path, preexec_fn=lambda: libc.prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE, 0, 0, 0))
+    target = start(UNDUMPABLE="1")
+    result = attach(target.pid, "-o", path, preexec_fn=lambda: LIBC.prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE, 0, 0, 0))
     assert result.returncode == 1 and "does not allow tracing" in result.stderr
     assert "CAP_SYS_PTRACE" in result.stderr or "sudo" in result.stderr
     assert "--via pipe" not in result.stderr
     assert open_snapshot(path).gpu_state == "unknown" and target.is_free()
+
+
+def forbid_ptrace():
+    """As a container's seccomp profile can: load the call's number, and refuse number 101 with EPERM."""
+    rules = [(0x20, 0, 0, 0), (0x15, 0, 1, 101), (0x06, 0, 0, 0x50001), (0x06, 0, 0, 0x7FFF0000)]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    LIBC.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    LIBC.prctl(PR_SET_SECCOMP, 2, struct.pack("HP", len(rules), ctypes.addressof(program)), 0, 0)
+
+
+def test_with_tracing_denied_a_pipe_is_suggested_and_not_fired(built, path, tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    variables = {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1", "CUDA_COREDUMP_PIPE": str(pipe)}
+    with Target("sh", "-c", 'exec "$0" 5<>"$1"', built["program"], pipe, **variables) as target:
+        result = attach(target.pid, "-o", path, preexec_fn=forbid_ptrace)
+        with open(pipe, "rb") as reader:
+            assert not select.select([reader], [], [], 0)[0]
+    assert result.returncode == 1 and f"hangscope attach {target.pid} --via pipe" in result.stderr
 
 
 def test_a_core_that_was_asked_for_and_not_written_is_an_error(start, path, tmp_path):

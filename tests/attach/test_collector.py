@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import signal
 import time
 from dataclasses import replace
@@ -67,12 +68,21 @@ def test_it_reads_what_the_core_holds(version, case):
         assert all(data == native.read(twin, address, len(data)) for address, data in memory)
 
 
+def test_the_kernel_is_found_with_no_symbol_and_no_stack(monkeypatch):
+    monkeypatch.setattr("hangscope._capture.debugger.code._IMAGE", re.compile("never printed"))
+    monkeypatch.setattr("hangscope._capture.debugger.source.DebuggerSource.return_addresses", lambda *_: None)
+    path = core("init-races-arrival", 90, "-G")
+    with open_core_via_cuda_gdb(path, cuda_gdb()) as ours:
+        assert comparable(ours.grids[0]) == comparable(open_snapshot(path).grids[0])
+
+
 def test_reads_are_cached_exact_at_an_edge_and_absent_beyond_it():
     path = core("tensorrt", 89)
     native = open_snapshot(path)
     with open_core_via_cuda_gdb(path, cuda_gdb()) as ours:
         for offset, size in [(0, 4), (1, 1), (2, 2), (3, 3), (0x1FE, 8), (SYNC_SIZE - 4, 4)]:
-            assert ours.read(GLOBAL, SYNC + offset, size) == native.read(GLOBAL, SYNC + offset, size) != None  # noqa: E711
+            data = ours.read(GLOBAL, SYNC + offset, size)
+            assert data and data == native.read(GLOBAL, SYNC + offset, size)
         assert ours.read(GLOBAL, SYNC - 4, 4) is None and ours.read(GLOBAL, SYNC + SYNC_SIZE - 2, 4) is None
         assert ours.registers(Thread(0, (0, 0, 0), 0)) is None  # it has exited, and no other thread stands in for it
         assert all(ours.read(GLOBAL, SYNC + 0x600 + 4 * word, 4) for word in range(256))

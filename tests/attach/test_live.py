@@ -2,13 +2,16 @@
 
 import os
 import re
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from attach.targets import wait_for
 from toolchain import CUDA_GDB_VERSIONS, cuda_gdb
 
 from hangscope._capture.debugger import attach_failure, capture_process, find_cuda_gdb
+from hangscope._capture.debugger.target import thread_states
 from hangscope._capture.files import open_snapshot
 from hangscope._errors import HangscopeError
 
@@ -35,7 +38,7 @@ def test_a_process_without_cuda_gets_its_host_stacks(version, start, path):
     offset = thread.frames[0].pc - start_address
     assert thread.code_before_pc + thread.code_at_pc == code[offset - 32 : offset + 32].hex()
     assert saved.evidence["process"]["value"]["pid"] == target.pid
-    assert re.findall(r'> .*sharedlibrary (.*)"', saved.mi_log) == ["lib.*c.*.*.*.*caller.*.*.*.*x.*so$"]
+    assert re.findall(r'> .*sharedlibrary (.*)"', saved.mi_log) == ["/lib.c....caller....x.so$"]
     assert path.stat().st_mode & 0o777 == 0o600
     assert steps[0] == "Gathering evidence" and steps[-1] == "Detaching"
     assert target.is_free()
@@ -47,7 +50,7 @@ FAILURES = [
     ("13.2", "driver", {"ATTACH_ERROR": "10"}, "internal error"),  # after which it never answers again
     ("12.9", "driver", {"ATTACH_ERROR": "0x28"}, "MPS client"),
     ("13.2", "driver", {"ATTACH_ERROR": "0x28"}, "MPS client"),
-    ("12.9", "driver", {"ATTACH_ERROR": "0x18"}, "watchdog"),
+    ("12.9", "driver", {"ATTACH_ERROR": "0x17"}, "watchdog"),
     ("12.4", "driver", {}, "back end did not start"),
     ("13.2", "new driver", {"DRIVER_UNINITIALISED": "1"}, "has not initialised"),
     ("12.9", "mute driver", {}, "found no GPU"),
@@ -72,6 +75,16 @@ def test_a_failed_attach_is_never_an_idle_gpu(start, tmp_path):
     with ThreadPoolExecutor(len(FAILURES)) as pool:
         for future in [pool.submit(check, number, *case) for number, case in enumerate(FAILURES)]:
             future.result()
+
+
+def test_a_stopped_process_stays_stopped(start, path):
+    target = start()
+    target.process.send_signal(signal.SIGSTOP)
+    os.waitpid(target.pid, os.WUNTRACED)
+    assert "main" in functions(capture(target, path))
+    assert wait_for(lambda: thread_states(target.pid) == {"T"})
+    target.process.send_signal(signal.SIGCONT)
+    assert target.is_free()
 
 
 def test_a_second_tracer_is_named_and_the_first_is_left_alone(start, path, tmp_path):

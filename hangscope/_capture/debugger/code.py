@@ -1,12 +1,15 @@
 """Finds each kernel's module and entry. cuda-gdb keeps the relocated images as files until it detaches."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from hangscope._capture.debugger.replies import console
 from hangscope._capture.debugger.session import Session
 from hangscope._capture.debugger.source import DebuggerSource
 from hangscope._capture.modules import cubin_of, describe_code
+from hangscope._errors import HangscopeError
+from hangscope._sass.cubin import Cubin
 from hangscope._snapshot.model import Grid, Snapshot, Thread
 from hangscope._snapshot.module import MAX_MODULE_BYTES, Module
 
@@ -20,9 +23,12 @@ class CodeFinder:
         self._modules: dict[Path, int] = {}
 
     def count_modules(self) -> int | None:
+        return len(self._images()) or None
+
+    def _images(self) -> list[Path]:
         folder = Path(self._session.environment.get("TMPDIR") or "/tmp", "cuda-dbg", str(self._session.process.pid))
         folders = {path.parent for path in self._modules} or set(folder.glob("session*"))
-        return sum(1 for each in folders for _ in each.glob("elf.*")) or None
+        return [path for each in folders for path in each.glob("elf.*")]
 
     def describe(self, number: int) -> None:
         grid = self._snapshot.grids[number]
@@ -42,12 +48,22 @@ class CodeFinder:
     def _try_address(self, grid: Grid, thread: Thread, address: int) -> bool:
         replies = self._source.ask_in(thread, console(f"info symbol {address:#x}"))
         found = _IMAGE.search(replies[0].printed) if replies else None
-        module = self._load(Path(found[1])) if found else None
+        path = Path(found[1]) if found else self._search(address)
+        module = self._load(path) if path else None
         cubin = None if module is None else cubin_of(self._snapshot.modules[module])
         section = cubin.section_at(address) if cubin else None
         if section and (section.is_kernel or grid.module is None):
             grid.module, grid.entry = module, section.address if section.is_kernel else None
         return grid.entry is not None
+
+    def _search(self, address: int) -> Path | None:
+        """Slow with many modules, so only for when cuda-gdb does not name the file."""
+        for path in self._images():
+            self._session.check()
+            with suppress(OSError, HangscopeError):
+                if path.is_file() and Cubin(path.read_bytes()).section_at(address):
+                    return path
+        return None
 
     def _try_name(self, grid: Grid) -> None:
         """For when every thread is in a callee, and no stack can be unwound."""

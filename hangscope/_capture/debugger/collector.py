@@ -24,23 +24,23 @@ def collect(session: Session, snapshot: Snapshot, host_memory: Sequence[range] =
         raise HangscopeError(f"cuda-gdb listed no GPU ({devices.field('msg') or kernels.field('msg') or 'no error'})")
     snapshot.devices = [_device(row) for row in devices.rows("current")]
     snapshot.source = source = DebuggerSource(session, snapshot, host_memory)
-    for row in sorted(kernels.rows("current"), key=lambda row: int(row["kernel"])):
-        source.kernels.append(int(row["kernel"]))
-        snapshot.grids.append(_grid(row))
+    rows = sorted(kernels.rows("current"), key=lambda row: int(row["kernel"]))
+    source.kernels, snapshot.grids = [int(row["kernel"]) for row in rows], [_grid(row) for row in rows]
     snapshot.gpu_state = "captured"
-    for kernel, grid in zip(source.kernels, snapshot.grids, strict=True):
-        read_positions(session, kernel, grid)
+    for row, grid in zip(rows, list(snapshot.grids), strict=True):
+        read_positions(session, int(row["kernel"]), grid)
         if problem := launch_problem(grid):
             grid.ctas, grid.complete = [], False
             snapshot.warn(f"cuda-gdb's list of the threads of {grid.name} makes no sense: {problem}.")
         elif not grid.complete:
             snapshot.warn(f"cuda-gdb did not list every thread of {grid.name}.")
-    # A launch with no resident CTA is not part of the GPU's state, and a core has none.
-    kept = [number for number, grid in enumerate(snapshot.grids) if grid.ctas or not grid.complete]
-    for grid in snapshot.grids:
-        if grid.complete and not grid.ctas:
-            snapshot.warn(f"cuda-gdb lists {grid.name} as launched, with no CTA on the GPU.")
-    source.kernels, snapshot.grids = [source.kernels[n] for n in kept], [snapshot.grids[n] for n in kept]
+        elif not grid.ctas:
+            snapshot.warn(f"cuda-gdb lists {grid.name} as {row['status'].lower()}, with no CTA on the GPU.")
+            if row["status"].startswith("Active"):  # it may have been preempted
+                grid.complete = False
+            else:
+                source.kernels.remove(int(row["kernel"]))
+                snapshot.grids.remove(grid)
     finder = CodeFinder(session, snapshot, source)
     occupied = [number for number, grid in enumerate(snapshot.grids) if grid.ctas]
     for number in occupied:

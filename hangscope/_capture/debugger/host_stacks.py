@@ -38,7 +38,8 @@ def read_host_stacks(session: Session, snapshot: Snapshot) -> None:
             if time.monotonic() > stop_at:
                 snapshot.warn("Some host stacks end early: loading more symbols would have lengthened the pause.")
                 break
-            session.ask(console(f"sharedlibrary {re.sub(r'[^A-Za-z0-9_/-]', '.*', library.rpartition('/')[2])}$"))
+            pattern = re.sub(rb"[^\w-]", b".", library.rpartition("/")[2].encode()).decode()
+            session.ask(console(f"sharedlibrary /{pattern}$"))
             loaded.add(library)
         unfinished = {number: threads[number] for number, library in needed.items() if library in loaded}
     _read_code(session, snapshot.host_threads)

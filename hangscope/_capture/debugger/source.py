@@ -34,11 +34,13 @@ class DebuggerSource:
         if not cta:
             return None
         sm = "" if cta.sm is None else f"device {grid.device} sm {cta.sm} "  # spares cuda-gdb a search of the GPU
-        where = "block ({},{},{}) thread ({},{},{})".format(*thread.cta, *unflatten(thread.number, grid.block))
+        block, index = ("({},{},{})".format(*each) for each in (thread.cta, unflatten(thread.number, grid.block)))
         focus, *replies = self._session.ask_all(
-            [f"-cuda-focus-switch {sm}kernel {self.kernels[thread.grid]} {where}", *commands]
+            [f"-cuda-focus-switch {sm}kernel {self.kernels[thread.grid]} block {block} thread {index}", *commands]
         )
-        return replies if focus.ok else None
+        # 12.4 gives no coordinates when the focus was there already.
+        arrived = (focus.field("blockIdx"), focus.field("threadIdx")) in ((block, index), (None, None))
+        return replies if focus.ok and arrived else None
 
     def _reply_in(self, thread: Thread, command: str) -> Reply | None:
         try:
