@@ -38,7 +38,7 @@ class _Manifest:
 def is_bundle(file: BinaryIO) -> bool:
     try:
         with suppress(HangscopeError):
-            return any(header.name == f"{bundle.FOLDER}/{bundle.MANIFEST}" for header in _headers(file))
+            return any(header.name.startswith(f"{bundle.FOLDER}/") for header in _headers(file))
         return False
     finally:
         file.seek(0)

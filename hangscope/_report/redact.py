@@ -14,6 +14,7 @@ from hangscope._report.capture import evidence_value
 from hangscope._report.redact_text import SECRET_WORD, WITHHELD, Redactor
 from hangscope._snapshot.model import HostFrame, Snapshot
 from hangscope._xid.messages import Scanner
+from hangscope._xid.stamps import read_stamp
 
 _SECRET_NAME = re.compile(SECRET_WORD, re.IGNORECASE)
 _PLACE_NAME = re.compile(
@@ -38,13 +39,13 @@ def learn_this_machine(redactor: Redactor) -> None:
 
 def learn_log(redactor: Redactor, text: str) -> None:
     redactor.learn_from(text)
-    for host in {message.stamp.host for message in Scanner().scan(text.splitlines(keepends=True))}:
-        redactor.learn("host", host)
+    for prefix in {message.prefix: None for message in Scanner().scan(text.splitlines(keepends=True))}:
+        redactor.learn("host", read_stamp(prefix).host)
 
 
 def learn_snapshot(redactor: Redactor, snapshot: Snapshot) -> None:
     frames = [vars(frame) for thread in snapshot.host_threads for frame in thread.frames]
-    for name, text in set(_strings([snapshot.evidence, frames, snapshot.warnings])):
+    for name, text in dict.fromkeys(_strings([snapshot.evidence, frames, snapshot.warnings])):
         if name in _KIND_OF_FIELD:
             redactor.learn(_KIND_OF_FIELD[name], text)
         elif name == "version" or name.endswith("_VERSION"):

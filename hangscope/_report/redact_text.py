@@ -18,8 +18,14 @@ _TOKEN = re.compile(
     r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}(?:\.[\w-]*){0,2})|(?<=Bearer )[\w.~+/=-]+"
 )
 _SECRET_SETTING = re.compile(
-    rf"""(?i)((?:{SECRET_WORD})[\w-]{{0,40}}["']?(?:[ \t]?=(?!=)|:(?!:))[ \t]?|--[\w-]{{0,40}}(?:{SECRET_WORD}) +(?!-))"""
+    rf"""(?i)((?:{SECRET_WORD})[\w-]{{0,40}}["']?(?:[ \t]?=(?!=)|:(?!:))[ \t]?"""
+    rf"|(?<![\w-])--[\w-]{{0,40}}(?:{SECRET_WORD}) +(?!-))"
     r"""((?:Basic |Bearer )?(?:"[^"\n]{0,999}"|'[^'\n]{0,999}'|\S+))"""
+)
+# A syslog line, and what `uname -a` prints.
+_NAMED_HOST = re.compile(
+    r":\d\d:\d\d\S{0,16} ([A-Za-z][\w.-]{0,99}) (?:kernel|[\w.-]{1,40}\[\d+\]): "
+    r"|Linux (?!version)(\S{1,99}) \d+\.\d+\.\d"
 )
 _URL = re.compile(r"""(?<=[a-z0-9]://)[^\s"'>/][^\s"'>]*""")
 _LOGIN = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?!@|plt\b|GLIBC|CXXABI|libc|srel\b)[A-Za-z][\w.-]*")
@@ -52,7 +58,7 @@ class Redactor:
     def learn(self, kind: str, value: object) -> None:
         if not isinstance(value, str) or not re.search(r"\w", value) or re.fullmatch(rf"{kind}-\d+", value):
             return
-        if kind in ("secret", "serial", "path") and len(value) < _SHORTEST_SECRET:
+        if kind in ("secret", "serial") and len(value) < _SHORTEST_SECRET:
             return
         if kind in ("host", "user") and value.isdecimal():  # it would take pids and codes with it
             return
@@ -67,6 +73,8 @@ class Redactor:
     def learn_from(self, text: str) -> None:
         for home in _HOME.finditer(text):
             self.learn("user", home[1])
+        for host in _NAMED_HOST.finditer(text):
+            self.learn("host", host[1] or host[2])
         for serial in _SERIAL.finditer(text):
             self.learn("serial", serial[2])
 
