@@ -84,7 +84,6 @@ class _Reader:
         self._group_lanes(warps)
         for grid in self.snapshot.grids:
             grid.ctas = [cta for cta in grid.ctas if cta.groups]
-            describe_code(self.snapshot, grid)
 
     def _resident_warps(self, device_table: int, device: int) -> Iterator[_Warp]:
         core = self.core
@@ -108,6 +107,7 @@ class _Reader:
         grid.cluster, grid.registers_per_thread = cluster if all(cluster) else None, registers or None
         if problem := launch_problem(grid):
             raise HangscopeError(f"it is corrupt: {problem}")
+        describe_code(self.snapshot, grid, start_disassembly=True)
         self.snapshot.grids.append(grid)
         self._grid_rows.append((place, parameters))
         return len(self.snapshot.grids) - 1

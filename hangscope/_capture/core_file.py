@@ -1,7 +1,8 @@
 """Finds and reads the sections of a GPU core. A section hangs from one row of its parent's table."""
 
 import os
-from collections.abc import Iterator
+from array import array
+from bisect import bisect_left
 from typing import BinaryIO
 
 import numpy as np
@@ -31,7 +32,7 @@ class CoreFile:
         self.lost_kinds = set(self.sections["type"][~self._whole].tolist()) | (
             set(Kind) if claimed > len(self.sections) else set()
         )
-        self._by_parent: dict[Kind, tuple[Rows, Rows]] = {}
+        self._by_parent: dict[Kind, tuple["array[int]", Rows]] = {}
         self._table_budget = min(self.size, _TABLE_BYTES_IN_ALL)
         tables = np.flatnonzero(self._whole & (self.sections["type"] == _STRING_TABLE)).tolist()[:4]
         strings = [index for index in tables if index != header.names_section] or tables
@@ -50,17 +51,15 @@ class CoreFile:
         return np.flatnonzero(self._whole & (self.sections["type"] == kind))
 
     def child(self, kind: Kind, table: int, row: int) -> int | None:
-        return next(self.children(kind, table, row), None)
-
-    def children(self, kind: Kind, table: int, row: int) -> Iterator[int]:
         if kind not in self._by_parent:
             found = self.all_of(kind)
             keys = self.sections["link"][found].astype(np.uint64) << 32 | self.sections["info"][found]
             order = np.argsort(keys, kind="stable")
-            self._by_parent[kind] = keys[order], found[order]
-        keys, found = self._by_parent[kind]
-        key = np.uint64(table << 32 | row)
-        yield from found[keys.searchsorted(key) : keys.searchsorted(key, "right")].tolist()
+            self._by_parent[kind] = array("Q", keys[order].tobytes()), found[order]
+        sorted_keys, sections = self._by_parent[kind]
+        key = table << 32 | row
+        at = bisect_left(sorted_keys, key)
+        return int(sections[at]) if at < len(sorted_keys) and sorted_keys[at] == key else None
 
     def span(self, section: int) -> tuple[int, int, int]:
         """Its address on the GPU, its offset in the file and its size."""

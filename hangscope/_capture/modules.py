@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from hangscope._errors import HangscopeError
 from hangscope._sass.cubin import Cubin
+from hangscope._sass.prefetch import prefetch
 from hangscope._snapshot.model import Grid, Snapshot
 from hangscope._snapshot.module import Module
 
@@ -16,7 +17,7 @@ def cubin_of(module: Module) -> Cubin | None:
         return None
 
 
-def describe_code(snapshot: Snapshot, grid: Grid) -> None:
+def describe_code(snapshot: Snapshot, grid: Grid, *, start_disassembly: bool = False) -> None:
     module = None if grid.module is None else snapshot.modules[grid.module]
     cubin = cubin_of(module) if module else None
     section = cubin.section_at(grid.entry) if cubin and grid.entry is not None else None
@@ -24,3 +25,5 @@ def describe_code(snapshot: Snapshot, grid: Grid) -> None:
         module.target = cubin.target
         grid.name = section.name
         grid.registers_per_thread = grid.registers_per_thread or cubin.registers(section)
+        if start_disassembly:
+            prefetch(cubin, section)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hangscope._cli.output import add_report_arguments, report, with_kernel_log
+from hangscope._cli.output import add_report_arguments, report
 from hangscope._errors import HangscopeError
 from hangscope._text import printable
 
@@ -38,19 +38,26 @@ def run(arguments: argparse.Namespace) -> int:
         if output.exists() and any(path.exists() and output.samefile(path) for path in arguments.paths):
             raise HangscopeError(f"{output} is an input: writing to it would destroy the capture")
     from hangscope._capture.inputs import Inputs
+    from hangscope._snapshot.store import save_snapshot
 
-    inputs = Inputs(arguments.paths, partial(_open, arguments))
-    return report(arguments, inputs, unreadable=inputs.unreadable, are_ranks=inputs.are_ranks)
+    to_save: list[Snapshot] = []
+    inputs = Inputs(arguments.paths, partial(_open, arguments, to_save))
+    try:
+        return report(arguments, inputs, unreadable=inputs.unreadable, are_ranks=inputs.are_ranks)
+    finally:
+        for snapshot in to_save[:1]:
+            save_snapshot(snapshot, arguments.save)
+            print(f"Saved {printable(arguments.save)}", file=sys.stderr)
 
 
-def _open(arguments: argparse.Namespace, path: Path) -> Iterator[tuple[str, "Snapshot"]]:
+def _open(arguments: argparse.Namespace, to_save: list["Snapshot"], path: Path) -> Iterator[tuple[str, "Snapshot"]]:
     from hangscope._capture.files import open_snapshots
 
     opened = _through_cuda_gdb(path, arguments.cuda_gdb) if arguments.via == "cuda-gdb" else open_snapshots(path)
-    for source, snapshot in with_kernel_log(opened, arguments.kernel_log if arguments.save else None):
-        if arguments.save:
-            _save(snapshot, arguments.save)
+    for source, snapshot in opened:
         yield source, snapshot
+        if arguments.save:  # by now it holds all that the analysis read
+            to_save.append(_with_baseline(snapshot))
 
 
 def _through_cuda_gdb(path: Path, cuda_gdb: Path | None) -> Iterator[tuple[str, "Snapshot"]]:
@@ -60,13 +67,9 @@ def _through_cuda_gdb(path: Path, cuda_gdb: Path | None) -> Iterator[tuple[str, 
         yield str(path), snapshot
 
 
-def _save(snapshot: "Snapshot", path: Path) -> None:
+def _with_baseline(snapshot: "Snapshot") -> "Snapshot":
     from hangscope._capture.baseline import record_baseline
-    from hangscope._report.document import diagnose_or_warn
-    from hangscope._snapshot.store import save_snapshot
 
     if snapshot.source:
         record_baseline(snapshot)
-    diagnose_or_warn(snapshot)  # whatever it reads is saved too
-    save_snapshot(snapshot, path)
-    print(f"Saved {printable(path)}", file=sys.stderr)
+    return snapshot

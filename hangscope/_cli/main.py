@@ -1,6 +1,7 @@
 """Picks the command, and turns errors into a message and an exit status."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -42,6 +43,7 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
     arguments = _parser(words).parse_args(words)
+    gc.set_threshold(100_000)  # an analysis makes many objects and frees few, so frequent collections only cost time
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -31,11 +32,14 @@ def report(
     stream: TextIO | None = None,
     are_ranks: bool = False,
 ) -> int:
+    opened = with_kernel_log(inputs, arguments.kernel_log)
+    # Opening a core starts nvdisasm, which then runs while the engine and the templates load.
+    inputs = chain(list(islice(opened, 1)), opened)
+    inputs, for_bundle = tee(inputs) if arguments.bundle else (inputs, iter(()))
     from hangscope._report.document import build_document
-    from hangscope._report.text import render_report
+    from hangscope._report.text import load_templates, render_report
 
-    inputs = with_kernel_log(inputs, arguments.kernel_log)
-    inputs = list(inputs) if arguments.bundle else inputs
+    load_templates(for_text=not arguments.json)
     document = build_document(inputs, unreadable, are_ranks=are_ranks)
     print(json.dumps(document) + "\n" if arguments.json else render_report(document), end="", file=stream or sys.stdout)
     if arguments.html:
@@ -45,7 +49,7 @@ def report(
     if arguments.bundle:
         from hangscope._cli.bundle import pack
 
-        pack(inputs, arguments.bundle, unreadable=unreadable, are_ranks=are_ranks)
+        pack(list(for_bundle), arguments.bundle, unreadable=unreadable, are_ranks=are_ranks)
     return FOUND if arguments.exit_code and document["findings"] else 0
 
 

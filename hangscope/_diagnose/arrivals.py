@@ -25,6 +25,7 @@ class Arrivals:
     by_trailing: int = 0  # exited CTAs after the last resident one, whose exit is the weaker inference
     exact: bool = True  # every increment has a known amount and runs at most once in a thread
     owed_exited: set[Dim3] = field(default_factory=set)
+    passed_by: set[Dim3] = field(default_factory=set)  # live, and past the increment without having to make it
     owed_unstarted: set[Dim3] = field(default_factory=set)
     owed_live: dict[Party, None] = field(default_factory=dict)
     owed_by_exited: int = 0
@@ -94,6 +95,8 @@ def _add(arrivals: Arrivals, writing: Writing, pollings: list[Polling], waiting:
     arrivals.owed_exited.update(writing.ctas(left))
     arrivals.owed_by_exited += int(weights[left].sum())
     ahead = writing.ahead()
+    passed_by = (status >= 0) & ~done & ~ahead & ~np.isin(rows, rows[done | ahead])
+    arrivals.passed_by.update(writing.ctas(passed_by))
     if writing.certain or not (access.address or x.ZERO).flags & x.LOAD:
         arrivals.owed_unstarted.update(writing.ctas(ahead & (status == UNSTARTED)))
     elsewhere = [

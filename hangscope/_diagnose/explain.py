@@ -59,7 +59,10 @@ def _explain_victim(finding: Finding, root: Root, parties: list[Party]) -> None:
     finding.victim, finding.blocked_by = True, root.launch.grid.name
     finding.cause = words[0].verdict.cause if words and words[0].verdict else "external-wait"
     finding.certainty = weakest(finding.certainty, "likely")
-    finding.facts = {"blocked_by_grid": root.launch.number, "shares_the_word": any(word in root.ends for word in words)}
+    finding.facts = {
+        "blocked_by_grid": root.launch.number,
+        "shares_the_word": any(word.roster.launch is root.launch for word in words),
+    }
 
 
 def _waits(parties: list[Party]) -> list[Wait]:

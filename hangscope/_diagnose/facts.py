@@ -9,6 +9,7 @@ from hangscope._diagnose.syncs import Barrier
 from hangscope._diagnose.word import Word
 from hangscope._sass import expression as x
 from hangscope._sass.describe import describe, describe_address
+from hangscope._sass.names import demangle
 from hangscope._snapshot.model import WARP_SIZE, flatten
 
 _MOST_LISTED = 16
@@ -17,7 +18,7 @@ _MOST_LISTED = 16
 def facts_of(root: Root, parties: list[Party]) -> dict[str, Any]:
     first = root.words[0].verdict if root.words else root.verdicts[0]
     facts = dict(first.facts if first else {})
-    for name in ("exited", "unstarted"):
+    for name in ("exited", "unstarted", "passed_by"):
         if name in facts:
             ctas = {cta for verdict in root.verdicts for cta in verdict.facts.get(name, ())}
             facts[name] = sorted(ctas, key=lambda cta: flatten(cta, root.launch.grid.size))
@@ -26,13 +27,17 @@ def facts_of(root: Root, parties: list[Party]) -> dict[str, Any]:
             name: getattr(occupancy, name)
             for name in ("launched", "resident", "sms", "fits", "fits_by", "limited_by", "most_on_an_sm")
         }
-        facts["occupancy"]["holders"] = [holder._asdict() for holder in occupancy.holders]
+        facts["occupancy"]["holders"] = [
+            holder._replace(kernel=demangle(holder.kernel))._asdict() for holder in occupancy.holders
+        ]
     if "stores" in facts:
         sites = dict.fromkeys((writing.kernel, writing.access.site) for writing in facts["stores"])
         facts["stores"] = [code_at(root.launch, *site) for site in list(sites)[:_MOST_LISTED]]
     if "spins_on" in facts:
         facts["spins_on"] = [threads_of(party) for party in facts["spins_on"][:1]]
     if barriers := facts.pop("barrier_nodes", None):
+        needs = (need for mate in barriers[0].mates for need in mate.needs)
+        barriers = list(dict.fromkeys(need for need in needs if isinstance(need, Barrier) and not need.is_free))
         facts["barriers"] = [_barrier(barrier) for barrier in sorted(barriers, key=lambda barrier: barrier.number or 0)]
     if party := facts.pop("party", None):
         facts |= _culprit(party)

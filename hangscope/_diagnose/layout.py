@@ -46,7 +46,7 @@ def threads_of(party: Party, threads: int | None = None) -> Threads:
     barrier = next((need for need in party.needs if isinstance(need, Barrier)), None)
     return Threads(
         runs,
-        party.state,
+        party.state if party.position else "unknown",
         at,
         barrier.number if barrier else None,
         barrier.count or None if barrier else None,

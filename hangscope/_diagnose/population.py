@@ -206,7 +206,6 @@ class Population(Evaluator):
             weighted = numbers << np.arange(WARP_SIZE, dtype=np.uint64) if kind == "ballot" else numbers
             result = (weighted * active).sum(axis=2) & 0xFFFFFFFF
             result = result != 0 if kind == "any" else result
-        spread = (
-            np.repeat(part, WARP_SIZE, axis=1) for part in (result.astype(np.uint64), (known | ~active).all(axis=2))
-        )
+        settled = (known | ~active).all(axis=2) & active.any(axis=2)
+        spread = (np.repeat(part, WARP_SIZE, axis=1) for part in (result.astype(np.uint64), settled))
         return Value(*spread)

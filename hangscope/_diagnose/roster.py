@@ -32,6 +32,10 @@ class Roster:
         return [party for parties in self.by_cta.values() for party in parties]
 
     @cached_property
+    def derailed(self) -> list[int]:
+        return [index for index, party in enumerate(self.parties) if party.state in ("fault", "endless-loop")]
+
+    @cached_property
     def kernels(self) -> list[Kernel]:
         found = [self.launch.kernel, *(party.position.kernel for party in self.parties if party.position)]
         return [kernel for kernel in dict.fromkeys(found) if kernel]

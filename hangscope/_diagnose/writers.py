@@ -57,7 +57,9 @@ class Writing:
 
     def ahead(self, stops: tuple[int, ...] = ()) -> NDArray[np.bool_]:
         guard = self.roster.population(self.kernel).may_hold(self.access.guard)
-        return self.roster.has(self.roster.ahead(self.kernel, stops).at(self.access.site) & guard, self.threads)
+        ahead = self.roster.has(self.roster.ahead(self.kernel, stops).at(self.access.site) & guard, self.threads)
+        # Threads that a fault or an endless loop has stopped would have come, had it not.
+        return ahead | (np.isin(self.status, self.roster.derailed) & ~self.done) if self.roster.derailed else ahead
 
     def ctas(self, chosen: Any) -> list[Dim3]:
         return self.roster.census.ctas_of(self.threads[chosen])

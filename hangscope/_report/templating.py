@@ -22,6 +22,11 @@ def _environment() -> Environment:
     return environment
 
 
+def compile_templates(*templates: str) -> None:
+    for template in templates:
+        _environment().get_template(template)
+
+
 def render_text(template: str, /, **context: object) -> str:
     """Every interpolated value comes out as one inert line."""
     return _environment().get_template(template).render(context)

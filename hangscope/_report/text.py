@@ -2,9 +2,14 @@
 
 from typing import Any
 
-from hangscope._report.templating import render_text
+from hangscope._report.templating import compile_templates, render_text
 
 _MOST_GROUPS_IN_FULL = 3
+
+
+def load_templates(*, for_text: bool) -> None:
+    text = ("report.j2", "report_finding.j2", "report_capture.j2") if for_text else ()
+    compile_templates("parts.j2", "causes/base.j2", *text)
 
 
 def render_report(document: dict[str, Any]) -> str:

@@ -69,7 +69,11 @@ class Kernel:
     def leads_to(self, first: int, second: int, *, round_loops: bool = False) -> bool:
         """Whether control can pass from one site to another; by default without going back round a loop."""
         start, end = self.flow.block_of[first], self.flow.block_of[second]
-        return (start is end and first < second) or end in self._later(start, round_loops)
+        # A loop with its test at the top is left by going back there.
+        left = [loop.header for loop in loops_around(start) if end not in loop.body]
+        return (start is end and first < second) or any(
+            end in self._later(block, round_loops) for block in (start, *left)
+        )
 
     def conditions_for(self, access: Access) -> list[Expr]:
         """The branch conditions that decide whether it runs, nearest first."""

@@ -1,18 +1,17 @@
 """The functions of one module, disassembled only when they are needed."""
 
+import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 from hangscope._sass.cubin import CodeSection, Cubin
 from hangscope._sass.flow import Flow, Place
 from hangscope._sass.kernel import Kernel
-from hangscope._sass.listing import Function, parse_listing
-from hangscope._sass.nvdisasm import disassemble_cached
+from hangscope._sass.listing import Function, original_name, parse_listing
+from hangscope._sass.prefetch import disassembly, worth_printing
 
-# nvdisasm takes as long to start as to print this much, so a small module is printed whole.
-_SMALL_MODULE_BYTES = 200_000
 _REMEMBERED = 32
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -26,45 +25,37 @@ class Library:
         self.cubin = cubin
         self.functions = {function.name: function for function in functions}
         self._kernels: dict[str, Kernel] = {}
+        self._loaded: dict[CodeSection, Function] = {}
         self._fingerprints: list[str] = []
 
     def load(self, addresses: Iterable[int]) -> None:
         """Disassembles the functions at these addresses, and those that they call, in few runs."""
-        if not self.cubin:
-            return
-        wanted = set(filter(None, map(self.cubin.section_at, addresses)))
-        if wanted and sum(section.size for section in self.cubin.sections.values()) <= _SMALL_MODULE_BYTES:
-            wanted = set(self.cubin.sections.values())
-        asked: set[CodeSection] = set()
-        while batch := sorted(
-            (found for found in wanted - asked if found.name not in self.functions), key=lambda s: s.name
-        ):
-            asked.update(batch)
-            for function in self._disassemble(self.cubin, batch):
-                self.functions[function.name] = function
-                wanted.update(self._callees(self.cubin, function) if len(wanted) < len(self.cubin.sections) else ())
+        if self.cubin:
+            self.load_sections(filter(None, map(self.cubin.section_at, addresses)))
 
-    def _disassemble(self, cubin: Cubin, sections: list[CodeSection]) -> list[Function]:
+    def load_sections(self, sections: Iterable[CodeSection]) -> None:
+        assert self.cubin
+        wanted, asked = worth_printing(self.cubin, sections), set(self._loaded)
+        while batch := [section for section in wanted if section not in asked]:
+            asked.update(batch)
+            self._disassemble(self.cubin, batch)
+            # Where the relocations were applied and dropped, only the calls themselves name the callees.
+            called = (
+                self.cubin.section_at(at) for section in batch for at in _call_addresses(self._loaded.get(section))
+            )
+            wanted = worth_printing(self.cubin, filter(None, called))
+
+    def _disassemble(self, cubin: Cubin, sections: list[CodeSection]) -> None:
         key = cubin.fingerprint(sections)
         self._fingerprints.append(key)
-        functions = _remember(
-            _parsed, key, lambda: list(parse_listing(disassemble_cached(cubin, sections).splitlines()))
-        )
-        known = (function for function in functions if function.name in cubin.sections)
-        return [
-            replace(found, address=cubin.sections[found.name].address, architecture=cubin.architecture)
-            for found in known
-        ]
-
-    @staticmethod
-    def _callees(cubin: Cubin, function: Function) -> Iterable[CodeSection]:
-        for instruction in function.instructions.values():
-            if instruction.opcode == "CALL" and instruction.operands:
-                target = instruction.operands[-1]
-                found = (
-                    cubin.section_at(int(target, 16)) if target.startswith("0x") else cubin.sections.get(target[2:-1])
-                )
-                yield from filter(None, [found])
+        copies: dict[str, list[CodeSection]] = {}  # a linked module can hold several of one name, printed in order
+        for section in sections:
+            copies.setdefault(section.name, []).append(section)
+        for printed in _remember(_parsed, key, lambda: list(parse_listing(disassembly(cubin, sections).splitlines()))):
+            if left := copies.get(printed.name) or copies.get(original_name(printed.name)):
+                section = left.pop(0)
+                function = replace(printed, address=section.address, architecture=cubin.architecture)
+                self.functions[printed.name] = self._loaded[section] = function
 
     def find(self, name_or_address: str | int) -> Place | None:
         if isinstance(name_or_address, str):
@@ -72,7 +63,7 @@ class Library:
             return (function, 0) if function else None
         if self.cubin:
             section = self.cubin.section_at(name_or_address)
-            function = self.functions.get(section.name) if section else None
+            function = self._loaded.get(section) if section else None
             return (function, name_or_address - section.address) if function and section else None
         for function in self.functions.values():
             if function.address is not None and name_or_address - function.address in function.instructions:
@@ -88,6 +79,12 @@ class Library:
             )
             self._kernels[function.name] = _remember(_kernels, key, lambda: Kernel(Flow(function, self.find)))
         return self._kernels[function.name]
+
+
+def _call_addresses(function: Function | None) -> Iterator[int]:
+    for instruction in function.instructions.values() if function else ():
+        if instruction.opcode == "CALL" and "ABS" in instruction.modifiers:
+            yield from (int(operand, 16) for operand in instruction.operands if re.fullmatch("0x[0-9a-f]+", operand))
 
 
 def _remember(cache: OrderedDict[_Key, _Value], key: _Key, make: Callable[[], _Value]) -> _Value:

@@ -14,6 +14,7 @@ from hangscope._errors import HangscopeError
 from hangscope._files import atomic_write
 from hangscope._snapshot import schema
 from hangscope._snapshot.checks import launch_problem
+from hangscope._snapshot.host_state import check_host_state
 from hangscope._snapshot.model import Device, Dim3, Grid, HostThread, Snapshot, Space, Thread
 from hangscope._snapshot.module import MAX_MODULE_BYTES, Listing, Module
 
@@ -138,6 +139,7 @@ def _read(archive: zipfile.ZipFile) -> Snapshot:
             f"it has format version {state['version']}, and this hangscope reads {VERSION}", "Upgrade hangscope."
         )
     snapshot = Snapshot(**schema.encode(schema.decoder(_Plain)(state)))
+    check_host_state(snapshot)
     room = MAX_MODULE_BYTES
     for stored in schema.decoder(list[_StoredModule])(state["modules"]):
         image = _unpack_image(_member(archive, stored.image, room), room) if stored.image else None

@@ -45,6 +45,8 @@ class _Device:
             if error.value not in _UNREMARKABLE and str(error) not in self.fields["errors"]:
                 self.fields["errors"].append(str(error))
             return None
+        except pynvml.NVMLLibraryMismatchError:  # an older driver lacks this one call
+            return None
 
     def _get(self, what: str, *arguments: object) -> Any:
         return None if self._handle is None else self._try(f"nvmlDeviceGet{what}", self._handle, *arguments)

@@ -34,7 +34,7 @@ def judge_counter(word: Word) -> Verdict | None:
         return None
     word.arrivals, word.count = arrivals, count
     facts = {
-        "count": count,
+        "count": count if gated else goal.shown(count),
         "needed": needed,
         "arrivals": arrivals.made,
         "gate": hex(gate.address or 0) if gated and gate else None,
@@ -102,7 +102,8 @@ def _judge_shortfall(word: Word, arrivals: Arrivals, facts: dict[str, object], m
     live: list[Node] = [party for party in arrivals.owed_live if not party.is_free]
     out_of_reach = not arrivals.could_still_come or (isinstance(short, int) and arrivals.could_still_come < short)
     certainty = "proven" if matches and roster.census.is_whole else "likely"
-    if arrivals.owed_exited and out_of_reach:
+    facts["passed_by"] = arrivals.passed_by if facts["count"] == arrivals.made else set()
+    if (arrivals.owed_exited or facts["passed_by"]) and out_of_reach:
         return Verdict("missing-arrival", certainty, facts | {"exited": arrivals.owed_exited})
     if arrivals.owed_unstarted:
         return not_resident(word, arrivals.owed_unstarted, certainty, facts)

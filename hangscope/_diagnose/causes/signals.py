@@ -37,7 +37,7 @@ def judge_signal(word: Word) -> Verdict:
     signals = [
         writing for writing in own if word.helpful(writing).any() or (writing.access.value or x.ZERO).flags & x.CTA
     ]
-    blamed: list[Node] = [] if exited else list(stuck)
+    blamed: list[Node] = [] if exited else [party for party in stuck if word not in party.needs]
     if not signals:
         return Verdict("external-wait", "possible", {}, list(stuck))
     certain = (
