@@ -135,6 +135,13 @@ def test_a_target_that_dies_while_paused_is_reported(start, path):
     assert f"Process {target.pid} ended during the capture." in capture(target, path, analyse=kill).warnings
 
 
+def test_a_cuda_gdb_that_dies_while_attached_is_reported(start, path):
+    target = start()
+    capture(target, path, analyse=lambda _: os.kill(target.tracer(), signal.SIGKILL))
+    saved = open_snapshot(path)
+    assert "ended without detaching" in saved.warnings[-1] and "main" in functions(saved) and target.is_free()
+
+
 def test_cuda_gdb_shares_the_targets_tmpdir_and_keeps_the_users_tunables(start, path, tmp_path, monkeypatch):
     monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.arena_max=2")
     target, wrapper = start(TMPDIR=str(tmp_path)), tmp_path / "cuda-gdb"

@@ -20,12 +20,10 @@ FAR_FROM_ANY_POINTER = SYNC + SYNC_SIZE - 4
 def debugger_of(tmp_path):
     def write(*case):
         (tmp_path / "core").symlink_to(core(*case))
-        swap = 's|-target-attach .*|-interpreter-exec console "target cudacore core"|'
+        swap = 's|-target-attach .*|-interpreter-exec console "target cudacore core"|; s|-target-detach|-gdb-version|'
         wrapper = tmp_path / "cuda-gdb"
-        wrapper.write_text(
-            f"#!/bin/sh\ncd {shlex.quote(str(tmp_path))}\n"
-            f'sed -u {shlex.quote(swap)} | {shlex.quote(str(cuda_gdb()))} "$@"\n'
-        )
+        folder, program, script = (shlex.quote(str(each)) for each in (tmp_path, cuda_gdb(), swap))
+        wrapper.write_text(f'#!/usr/bin/env bash\ncd {folder}\nexec {program} "$@" < <(sed -u {script})\n')
         wrapper.chmod(0o700)
         return wrapper
 

@@ -95,6 +95,7 @@ class Attachment:
         if not ended and self._is_safe_to_kill():
             session.kill()
             ended = True
+        has_crashed = self._paused_at is not None and session.process.returncode != 0
         self._end_pause()
         session.close()
         if not ended:
@@ -103,7 +104,9 @@ class Attachment:
                 f"cuda-gdb (process {session.process.pid}) is busy and still attached; the target is {state}. "
                 "It detaches by itself if its current step ends. Killing it now can kill the target."
             )
-        return None if target.is_alive(self.pid) else f"Process {self.pid} ended during the capture."
+        if not target.is_alive(self.pid):
+            return f"Process {self.pid} ended during the capture."
+        return "cuda-gdb ended without detaching, so check that the process still works." if has_crashed else None
 
     def _is_safe_to_kill(self) -> bool:
         """Before the attach and after the detach; or when 13.x sits idle for good after its call has failed."""
