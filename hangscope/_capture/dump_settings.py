@@ -1,5 +1,6 @@
 """The variables that steer the driver's user-triggered core dump."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,15 +35,13 @@ def _flags_of(variables: Mapping[str, str]) -> list[str]:
 
 
 def read_settings(pid: int, started_with: Mapping[str, str] | None = None) -> DumpSettings:
-    """`started_with` is the environment that hangscope gave the job, which stands for one wiped since."""
+    """`started_with` is the environment that this process gave the job. It vouches for one that was wiped since."""
     variables: Mapping[str, str] | None = read_environment(pid)
-    if variables is None:
-        variables = started_with
-    known = variables is not None
+    known = variables is not None or started_with is not None
     ancestor: int | None = pid
     for _ in range(_MOST_ANCESTORS):
         if variables is None and ancestor and (ancestor := parent_of(ancestor)):
-            variables = read_environment(ancestor)
+            variables = started_with if ancestor == os.getpid() else read_environment(ancestor)
     return settings_of(variables or {}, known)
 
 

@@ -26,6 +26,7 @@ def stop_on_signal() -> threading.Event:
         if signal.getsignal(number) != signal.SIG_IGN:
             # The handler may have interrupted a wait that holds the event's lock.
             signal.signal(number, lambda *_: _thread.start_new_thread(stop.set, ()))
+    signal.signal(signal.SIGTSTP, lambda *_: None)  # Ctrl-Z in mid-capture would leave the target paused
     return stop
 
 

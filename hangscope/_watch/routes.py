@@ -61,6 +61,8 @@ class DebuggerRoute:
         # What a capture missed would pass for progress.
         if scene.stop.is_set():
             return Look(Outcome.UNCONFIRMED, "the watch ended during the second capture", first + second)
+        if not all(process.is_alive() for process in processes):
+            return Look(Outcome.UNCONFIRMED, "a process exited before the second capture was over", first + second)
         moved: list[Snapshot] = []
         still: dict[Process, Snapshot] = {}
         for earlier, later in zip(first, second, strict=True):

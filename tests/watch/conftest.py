@@ -1,0 +1,1 @@
+from watch.fixtures import bench, stand_ins  # noqa: F401
