@@ -80,7 +80,8 @@ def report(title, document, holds):
         holds and document["complete"] and not any(r.startswith("result of") and r != "result of CALL" for r in reasons)
     )
     print(
-        f"{'ok' if holds else 'FAILED'}: {title}: {len(loops)} waits in {len(kernels)} of {document['functions']} functions, "
+        f"{'ok' if holds else 'FAILED'}: {title}: "
+        f"{len(loops)} waits in {len(kernels)} of {document['functions']} functions, "
         f"{resolved} resolved ({resolved / max(1, len(loops)):.0%}), {len(document['races'])} races, "
         f"{len(document['skipped'])} skipped; unresolved: {dict(reasons)}",
         flush=True,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hangscope._errors import HangscopeError
 from hangscope._sass.nvdisasm import OLDEST_ARCHITECTURE
-from hangscope._scan.fatbin import MAX_IMAGE_BYTES
+from hangscope._scan.fatbin import refusal
 from hangscope._scan.images import Found, images_in_file, images_in_folder
 from hangscope._scan.model import Filters, FunctionResult, Image, Job, Outcome, Record
 from hangscope._scan.pool import Progress, run_jobs
@@ -33,6 +33,8 @@ def scan(
                 outcomes.append(item)
             elif entry and 0 < entry.architecture < OLDEST_ARCHITECTURE:
                 outcomes.append(Outcome(item).skip(f"its code is older than sm_{OLDEST_ARCHITECTURE}"))
+            elif entry and (reason := refusal(entry)):
+                outcomes.append(Outcome(item).skip(reason))
             else:
                 jobs += _jobs_for(item)
         outcomes += run_jobs(jobs, filters, workers, progress)
@@ -60,7 +62,7 @@ def _find(paths: list[Path], spools: ExitStack) -> Found:
 
 def _jobs_for(image: Image) -> Iterator[Job]:
     size = image.entry.size if image.entry else image.path.stat().st_size
-    shares = 1 + size // SHARE_BYTES if image.entry and size <= MAX_IMAGE_BYTES else 1
+    shares = 1 + size // SHARE_BYTES if image.entry else 1
     return (Job(image, share, 1 + size // shares) for share in range(shares))
 
 

@@ -16,6 +16,7 @@ _HEADER = struct.Struct("<4s2xHQ")
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _KINDS = {1: "ptx", 2: "cubin", 8: "ltoir"}
 _LZ4, _ZSTD, _ARCHITECTURE_SPECIFIC, _FAMILY_SPECIFIC = 0x2000, 0x8000, 0x100000, 0x200000
+_MAX_RATIO = 260  # lz4 cannot pass 255 to 1
 _LONGEST_PADDING = 4096
 
 
@@ -32,6 +33,14 @@ class Entry(NamedTuple):
     def target(self) -> str:
         suffix = "a" if self.flags & _ARCHITECTURE_SPECIFIC else "f" if self.flags & _FAMILY_SPECIFIC else ""
         return f"sm_{self.architecture}{suffix}"
+
+
+def refusal(entry: Entry) -> str | None:
+    if (size := max(entry.size, entry.stored_size)) > MAX_IMAGE_BYTES:
+        return f"it claims {size >> 20:,} MiB, and the limit for an image is {MAX_IMAGE_BYTES >> 20} MiB"
+    if entry.size > _MAX_RATIO * entry.stored_size:
+        return f"it claims to unpack to more than {_MAX_RATIO} times its size, the limit"
+    return None
 
 
 def entries(read: Reader, start: int, end: int) -> Iterator[Entry]:
@@ -64,8 +73,8 @@ def _members(read: Reader, container: int, at: int, end: int, limit: int) -> Ite
 
 
 def unpack(read: Reader, entry: Entry) -> bytes:
-    if (size := max(entry.size, entry.stored_size)) > MAX_IMAGE_BYTES:
-        raise HangscopeError(f"it claims {size >> 20:,} MiB, and the limit for an image is {MAX_IMAGE_BYTES >> 20} MiB")
+    if reason := refusal(entry):
+        raise HangscopeError(reason)
     data = read(entry.offset, entry.stored_size)
     try:
         if entry.flags & _LZ4:

@@ -1,8 +1,6 @@
 """Does one job: disassembles its share of an image, and runs the matcher on each function."""
 
-import signal
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
 
@@ -16,13 +14,13 @@ from hangscope._sass.names import demangle
 from hangscope._sass.nvdisasm import disassemble
 from hangscope._sass.screen import may_spin
 from hangscope._scan import fatbin
+from hangscope._scan.budget import Budget
 from hangscope._scan.images import reader
 from hangscope._scan.model import Filters, FunctionResult, Job, Outcome, Record
 from hangscope._scan.records import race_records, spin_loop_records
 
 SHARE_BYTES = 12 * 2**20
 _LONGEST_LINE = 2**16
-_CPU_SECONDS, _INSTRUCTIONS_A_SECOND = 6, 2500
 
 
 def do_job(job: Job, filters: Filters) -> Outcome:
@@ -51,6 +49,8 @@ def _scan_cubin(cubin: Cubin, share: int, filters: Filters, outcome: Outcome) ->
     starts = accumulate((section.size for section in chosen), initial=0)
     mine = [section for section, start in zip(chosen, starts, strict=False) if start // SHARE_BYTES == share]
     library = _with_callees(cubin, mine)
+    budget = Budget()
+    budget.allow_for(sum(len(function.instructions) for function in library.functions.values()))
     followed: set[str] = set()
     printed: dict[str, list[str]] = {}
     for name in library.functions:
@@ -62,7 +62,7 @@ def _scan_cubin(cubin: Cubin, share: int, filters: Filters, outcome: Outcome) ->
             outcome.skip("nvdisasm printed no code for it", symbol)
         for name in printed.get(symbol, ()):
             if is_kernel or name not in followed:
-                followed |= _scan_function(library, name, is_kernel, cubin.target, outcome)
+                followed |= _scan_function(library, name, is_kernel, cubin.target, outcome, budget)
 
 
 def _with_callees(cubin: Cubin, sections: list[CodeSection]) -> Library:
@@ -79,14 +79,15 @@ def _with_callees(cubin: Cubin, sections: list[CodeSection]) -> Library:
 
 
 def _scan_text(lines: Iterable[str], filters: Filters, outcome: Outcome) -> None:
-    found = False
+    found, budget = False, Budget()
     for module in _modules(parse_listing(lines)):
         found, library = True, Library(module)
+        budget.allow_for(sum(len(function.instructions) for function in module))
         for function in module:
             target = f"sm_{function.architecture}" if function.architecture else None
             wanted = not target or not filters.targets or target in (name.rstrip("af") for name in filters.targets)
             if wanted and filters.takes_function(function.name):
-                _scan_function(library, function.name, False, target, outcome)
+                _scan_function(library, function.name, False, target, outcome, budget)
     if not found:
         raise HangscopeError("it is no cubin, fat binary or program, and holds no SASS as UTF-8 text")
 
@@ -105,11 +106,13 @@ def _modules(functions: Iterable[Function]) -> Iterator[list[Function]]:
         yield list(module.values())
 
 
-def _scan_function(library: Library, name: str, is_kernel: bool, target: str | None, outcome: Outcome) -> set[str]:
+def _scan_function(
+    library: Library, name: str, is_kernel: bool, target: str | None, outcome: Outcome, budget: Budget
+) -> set[str]:
     """Returns the functions whose code was analysed as part of this one."""
     function, result = library.functions[name], FunctionResult(name, is_kernel)
     try:
-        with _cpu_limit(_CPU_SECONDS + len(function.instructions) / _INSTRUCTIONS_A_SECOND):
+        with budget.spending():
             flow = Flow(function, library.find)
             result.callees = {block.instructions[0].function for block in flow.blocks} - {name}
             if may_spin(flow):
@@ -128,17 +131,3 @@ def _scan_function(library: Library, name: str, is_kernel: bool, target: str | N
         result.races = [origin | record for record in result.races]
     outcome.functions.append(result)
     return result.callees
-
-
-@contextmanager
-def _cpu_limit(seconds: float) -> Iterator[None]:
-    def give_up(*_: object) -> None:
-        raise HangscopeError(f"its analysis passed the limit of {seconds:.0f} s")
-
-    signal.signal(signal.SIGVTALRM, give_up)
-    # It repeats, because an exception raised inside a weak reference's callback is dropped.
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, 0.5)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
