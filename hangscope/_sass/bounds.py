@@ -40,9 +40,11 @@ def ends_soon(block: Block, ends: tuple[str, ...]) -> bool:
     """It ends with no choice on the way, and before any store: perhaps after a printf."""
     for _ in range(_BLOCKS_TO_AN_END):
         stores = any(instruction.opcode in ("STG", "BAR") for instruction in block.instructions)
-        if len(block.successors) != 1 or stores:
+        # Unoptimised functions begin with a check of the stack, which may trap.
+        ways = [way for way in block.successors if way.end != "trap" or way.successors] or block.successors[:1]
+        if len(ways) != 1 or stores:
             return block.end in ends and not block.successors and (block.end == "trap" or not stores)
-        block = block.successors[0]
+        block = ways[0]
     return False
 
 

@@ -20,6 +20,7 @@ _HEADER = re.compile(r"\.text\.(\S+):$|Function ?: (\S+)$|Dump of assembler code
 _LABEL = re.compile(r"([.$\w]+):$")
 _SOURCE = re.compile(r'//## File "(.*?)", line (\d{1,9})')
 _ARCHITECTURE = re.compile(r"(?:\.target|code for|arch =)\s+sm_(\d{2,3})")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _MARGIN = " \t=>*|`\ufeff"
 
 
@@ -78,7 +79,7 @@ def parse_listing(lines: Iterable[str]) -> Iterator[Function]:
             if instruction := parse_instruction(function.name, offset, found[2], source):
                 function.instructions[offset] = instruction
             continue
-        line = line[:_LONGEST_LINE].lstrip(_MARGIN).rstrip(" \t\r\n`")
+        line = _COLOUR.sub("", line[:_LONGEST_LINE]).lstrip(_MARGIN).rstrip(" \t\r\n`")
         located = _locate(line)
         header = None if located else _HEADER.match(line)
         name = located[0] if located else header and next(filter(None, header.groups()))

@@ -193,6 +193,8 @@ class Program:
     def _execute(self, sites: range, state: State) -> list[Access]:
         accesses = []
         for site in sites:
+            if self.flow.instructions[site].opcode == "NOP":
+                continue
             step = Operands(self.flow.instructions[site], site, state, self.flow.root.architecture)
             if step.instruction.opcode in MEMORY_OPCODES:
                 accesses += perform(step)

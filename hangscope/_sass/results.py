@@ -46,12 +46,15 @@ _NO_RESULT = frozenset(
 )
 # Floating-point work: nothing is gained by remembering what it was computed from.
 _BULK = re.compile(r"[DF](FMA|MUL|ADD)|H(FMA|MUL|ADD)2|\w+MMA$|F2FP|LDSM")
+_ANY_REGISTER = re.compile(r"\b(U?[RP])(\d{1,3})\b")
+_PAIRED = frozenset({"64", "U64", "S64", "F64", "WIDE", "HI"})
+PREDICATES = tuple(f"{kind}{number}" for kind in ("P", "UP") for number in range(7))
 
 
 def unknown(step: Operands) -> None:
     names, sources = destinations(step.instruction)
     inputs: tuple[Expr, ...] = ()
-    if names and not _is_bulk(step.instruction.opcode):
+    if names and not is_bulk(step.instruction.opcode):
         held = (register_name(operand.lstrip("-~!|")) for operand in sources)
         inputs = tuple(step.held(name) for name in held if name)
     for name in names:
@@ -83,8 +86,27 @@ def _destinations(opcode: str, modifiers: tuple[str, ...], operand_text: str) ->
     return [name for name in names if name], operands[count:]
 
 
+def registers_read(instruction: Instruction) -> frozenset[str]:
+    """It errs towards too many."""
+    return _registers_read(instruction.opcode, instruction.modifiers, instruction.operand_text)
+
+
+@lru_cache(maxsize=2**15)
+def _registers_read(opcode: str, modifiers: tuple[str, ...], operand_text: str) -> frozenset[str]:
+    if opcode in ("P2R", "UP2UR"):
+        return _registers_read("", (), operand_text).union(PREDICATES)
+    words = 4 if "128" in modifiers else 1 if _PAIRED.isdisjoint(modifiers) else 2
+    words = 1 if opcode in ("LEA", "ULEA", "SHF", "USHF") else words
+    return frozenset(
+        f"{kind}{int(number) + word}"
+        for operand in _destinations(opcode, modifiers, operand_text)[1]
+        for kind, number in _ANY_REGISTER.findall(operand)
+        for word in range(1 if "P" in kind else 2 if "[" in operand else words)
+    )
+
+
 @cache
-def _is_bulk(opcode: str) -> bool:
+def is_bulk(opcode: str) -> bool:
     return bool(_BULK.match(opcode))
 
 
@@ -99,6 +121,8 @@ def result_words(opcode: str, modifiers: tuple[str, ...]) -> int:
         return min(int(last.lstrip("x")), 128) if re.fullmatch(r"x?\d{1,3}", last) else 1
     if opcode in ("SHF", "USHF"):
         return 1
+    if opcode in ("CS2R", "CS2UR", "MOV64IUR"):
+        return 1 if "32" in modifiers else 2
     if opcode in ("F2F", "I2F", "FRND"):
         return 2 if "F64" in modifiers[:1] else 1
     if opcode.startswith(("TEX", "TLD", "SULD")) or "128" in modifiers or "256" in modifiers:

@@ -4,8 +4,7 @@ import re
 
 from hangscope._sass.flow import Block, Flow, Loop, is_conditional
 from hangscope._sass.instruction import Instruction
-from hangscope._sass.operands import register_name
-from hangscope._sass.results import destinations
+from hangscope._sass.results import PREDICATES, destinations, registers_read
 
 # Volatile leaves no mark on a shared load, so a plain load can poll too, but only in a short loop.
 LONGEST_WEAK_LOOP = 200
@@ -13,17 +12,15 @@ _PATIENCE = frozenset({"MEMBAR", "CCTL", "NANOSLEEP", "YIELD"})
 _READS = frozenset({"LD", "LDG", "LDGMC", "LDS", "ATOM", "ATOMG", "ATOMS", "SYNCS"})
 _STRONG = frozenset({"STRONG", "MMIO", "PHASECHK"})
 _WORK = re.compile(r".*(MMA|FMA|MUL)|[FD]ADD|STS|STG")
-_PREDICATES = tuple(f"{kind}{number}" for kind in ("P", "UP") for number in range(7))
 # What these write and read without naming it.
-_HIDDEN_RESULTS: dict[str, tuple[str, ...]] = {"BAR": ("barrier",), "R2P": _PREDICATES, "UR2UP": _PREDICATES}
+_HIDDEN_RESULTS: dict[str, tuple[str, ...]] = {"BAR": ("barrier",), "R2P": PREDICATES, "UR2UP": PREDICATES}
 _HIDDEN_RESULTS |= dict.fromkeys(("ST", "STL", "STS"), ("memory",))
-_HIDDEN_SOURCES: dict[str, tuple[str, ...]] = {"B2R": ("barrier",), "P2R": _PREDICATES, "UP2UR": _PREDICATES}
+_HIDDEN_SOURCES: dict[str, tuple[str, ...]] = {"B2R": ("barrier",)}
 _HIDDEN_SOURCES |= dict.fromkeys(("LD", "LDL", "LDS"), ("memory",))
-_WIDE = frozenset({"64", "U64", "S64", "WIDE"})
 
 
 def may_spin(flow: Flow) -> bool:
-    reads = {read for loop in flow.loops for read in _possible_polls(loop)}
+    reads = {read for loop in flow.loops for read in possible_polls(loop)}
     pending = {block for block in flow.blocks if block.loop and not reads.isdisjoint(block.instructions)}
     arriving: dict[Block, set[str]] = {}  # the registers that may hold something of a read
     while pending:
@@ -40,7 +37,7 @@ def may_spin(flow: Flow) -> bool:
     return False
 
 
-def _possible_polls(loop: Loop) -> list[Instruction]:
+def possible_polls(loop: Loop) -> list[Instruction]:
     instructions = [instruction for block in loop.body for instruction in block.instructions]
     reads = [instruction for instruction in instructions if instruction.opcode in _READS]
     strong = [read for read in reads if read.opcode.startswith("ATOM") or not _STRONG.isdisjoint(read.modifiers)]
@@ -62,7 +59,5 @@ def _follow(block: Block, marked: set[str], reads: set[Instruction]) -> set[str]
 
 
 def _reads(instruction: Instruction, marked: set[str]) -> bool:
-    words = range(1 if _WIDE.isdisjoint(instruction.modifiers) else 2)
-    operands = (*destinations(instruction)[1], instruction.guard or "PT")
-    named = (register_name(operand.lstrip("-~!|"), word) for operand in operands for word in words)
-    return not (marked.isdisjoint(named) and marked.isdisjoint(_HIDDEN_SOURCES.get(instruction.opcode, ())))
+    others = (*_HIDDEN_SOURCES.get(instruction.opcode, ()), (instruction.guard or "PT").lstrip("!"))
+    return not (marked.isdisjoint(registers_read(instruction)) and marked.isdisjoint(others))

@@ -63,8 +63,7 @@ def _sum(step: Operands, terms: list[Expr], carries_out: list[str], carries_in: 
 def _move(step: Operands) -> None:
     result, source = [operand for operand in step.operands if not is_predicate(operand)][:2]
     opcode, modifiers = step.instruction.opcode, step.modifiers
-    both = opcode == "MOV64IUR" or (opcode.startswith("CS2") and "32" not in modifiers)
-    for word in range(2 if both else result_words(opcode, modifiers)):
+    for word in range(result_words(opcode, modifiers)):
         step.put(result, step.word(source, word), word)
     for kind in {"U8", "S8", "U16", "S16"} & set(modifiers):
         if (whole := step.word(source)).op != "bank":

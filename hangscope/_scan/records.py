@@ -20,7 +20,12 @@ def spin_loop_records(kernel: Kernel) -> list[Record]:
         for poll in spin.polls:
             inner_calls = kernel.flow.block_of[poll.access.site].calls[len(header.calls) :]
             wait = _wait(kernel, poll)
-            key = (header.instructions[0], inner_calls, kernel.instruction(poll.access.site))
+            key = (
+                header.instructions[0].function,
+                header.instructions[0].offset,
+                inner_calls,
+                kernel.instruction(poll.access.site),
+            )
             if key not in records:
                 records[key] = {**_place(kernel, poll.access), **wait, **_loop(kernel, spin, poll), "other_calls": []}
             elif not wait.items() <= records[key].items() and wait not in records[key]["other_calls"]:

@@ -13,6 +13,7 @@ from hangscope._sass.listing import MAX_INSTRUCTIONS, Function, original_name, p
 from hangscope._sass.names import demangle
 from hangscope._sass.nvdisasm import disassemble
 from hangscope._sass.screen import may_spin
+from hangscope._sass.slicing import blank_irrelevant
 from hangscope._scan import fatbin
 from hangscope._scan.budget import Budget
 from hangscope._scan.images import reader
@@ -116,6 +117,7 @@ def _scan_function(
             flow = Flow(function, library.find)
             result.callees = {block.instructions[0].function for block in flow.blocks} - {name}
             if may_spin(flow):
+                blank_irrelevant(flow)
                 kernel = Kernel(flow)
                 result.spin_loops, result.races = spin_loop_records(kernel), list(race_records(kernel))
     except (HangscopeError, RecursionError) as error:

@@ -15,6 +15,7 @@ from hangscope._sass.listing import parse_listing
 from hangscope._sass.names import demangle
 from hangscope._sass.nvdisasm import disassemble_cached
 from hangscope._sass.screen import may_spin
+from hangscope._sass.slicing import blank_irrelevant
 from hangscope._scan.records import race_records, spin_loop_records
 
 # Where compilers differ in form, a tuple lists the forms.
@@ -122,6 +123,11 @@ def analyse(path):
         function = library.functions[section.name]
         function.architecture = cubin.architecture
         kernel = Kernel(Flow(function, library.find))
+        sliced = Flow(function, library.find)
+        blank_irrelevant(sliced)
+        sliced = Kernel(sliced)
+        for records in (spin_loop_records, race_records):
+            assert list(records(sliced)) == list(records(kernel))
         assert may_spin(kernel.flow) or not kernel.spin_loops, f"the screen would hide {section.name}"
         waits = [
             _notation(record | call, first)

@@ -72,8 +72,9 @@ def test_listings_give_what_the_cubin_gives(cubin, tool, tmp_path):
     assert places(hangscope_json("scan", "-", input=text)) == places(hangscope_json("scan", cubin))
 
 
-def test_excerpt_in_a_report():
-    [loop] = hangscope_json("scan", "-", input=EXCERPT)["spin_loops"]
+@pytest.mark.parametrize("text", [EXCERPT, EXCERPT.replace("BRA 0x1040", "\x1b[32mBRA\x1b[m \x1b[34m0x1040\x1b[m")])
+def test_excerpt_in_a_report(text):
+    [loop] = hangscope_json("scan", "-", input=text)["spin_loops"]
     assert (loop["offset"], loop["address"], loop["awaited"]) == (4192, "R8", "c[0x0][0x170]")
     assert (loop["after_increment"], loop["resolved"]) == (4096, False)
 
