@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -27,3 +27,12 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             Path(temporary).unlink(missing_ok=True)
     except OSError as error:
         raise HangscopeError(f"cannot write {path}: {error.strerror}") from error
+
+
+def refuse_to_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """An input may be a folder, which stands for all that is in it."""
+    existing = [output for output in outputs if output and output.exists()]
+    for path in (path for path in inputs if existing and path and path.exists()):
+        for output in existing:
+            if any(map(output.samefile, (path, *filter(Path.exists, path.rglob("*"))))):
+                raise HangscopeError(f"{output} is an input: writing to it would destroy it")

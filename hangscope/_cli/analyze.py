@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hangscope._cli.output import add_report_arguments, report
-from hangscope._errors import HangscopeError
+from hangscope._files import refuse_to_overwrite
 from hangscope._text import printable
 
 if TYPE_CHECKING:
@@ -34,9 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.save and (len(arguments.paths) > 1 or arguments.paths[0].is_dir()):
         arguments.parser.error("--save takes one input file")
-    for output in filter(None, (arguments.save, arguments.html, arguments.bundle)):
-        if output.exists() and any(path.exists() and output.samefile(path) for path in arguments.paths):
-            raise HangscopeError(f"{output} is an input: writing to it would destroy the capture")
+    refuse_to_overwrite((arguments.save, arguments.html, arguments.bundle), (*arguments.paths, arguments.kernel_log))
     from hangscope._capture.inputs import Inputs
     from hangscope._snapshot.store import save_snapshot
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hangscope._cli.output import with_kernel_log
-from hangscope._errors import HangscopeError
+from hangscope._files import refuse_to_overwrite
 
 if TYPE_CHECKING:
     from hangscope._snapshot.model import Snapshot
@@ -34,13 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     from hangscope._capture.inputs import Inputs
 
     output = arguments.output
-    for path in filter(None, (*arguments.paths, *arguments.include, arguments.kernel_log)):
-        if (
-            output.exists()
-            and path.exists()
-            and any(map(output.samefile, (path, *filter(Path.exists, path.rglob("*")))))
-        ):
-            raise HangscopeError(f"{output} is an input: writing to it would destroy it", "Choose another -o FILE.")
+    refuse_to_overwrite([output], (*arguments.paths, *arguments.include, arguments.kernel_log))
     inputs = Inputs(arguments.paths)
     captures = with_kernel_log(inputs, arguments.kernel_log)
     pack(

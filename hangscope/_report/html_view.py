@@ -2,16 +2,14 @@
 
 from typing import Any
 
+from hangscope._report import text
 from hangscope._report.templating import render_text
 
 _MOST_GROUPS_IN_FULL = 8
 
 
 def shown_captures(document: dict[str, Any]) -> list[int]:
-    """One capture for each group of ranks, the odd one first; or the latest of a series."""
-    if document["ranks"]:
-        return [group["captures"][0] for group in document["ranks"]["groups"][:_MOST_GROUPS_IN_FULL]]
-    return [document["progress"][-1]["later"] if document["progress"] else len(document["captures"]) - 1]
+    return text.shown_captures(document, _MOST_GROUPS_IN_FULL)
 
 
 def overview(document: dict[str, Any]) -> list[str]:

@@ -12,10 +12,12 @@ def load_templates(*, for_text: bool) -> None:
     compile_templates("parts.j2", "causes/base.j2", *text)
 
 
+def shown_captures(document: dict[str, Any], most_groups: int) -> list[int]:
+    """One capture for each group of ranks, the odd one first; or the latest of a series."""
+    if document["ranks"]:
+        return [group["captures"][0] for group in document["ranks"]["groups"][:most_groups]]
+    return [document["progress"][-1]["later"] if document["progress"] else len(document["captures"]) - 1]
+
+
 def render_report(document: dict[str, Any]) -> str:
-    ranks, captures = document["ranks"], document["captures"]
-    if ranks:
-        shown = [group["captures"][0] for group in ranks["groups"][:_MOST_GROUPS_IN_FULL]]
-    else:
-        shown = [document["progress"][-1]["later"] if document["progress"] else len(captures) - 1]
-    return render_text("report.j2", shown=shown, **document).strip() + "\n"
+    return render_text("report.j2", shown=shown_captures(document, _MOST_GROUPS_IN_FULL), **document).strip() + "\n"
