@@ -57,6 +57,13 @@ def open_files(pid: int) -> dict[Path, str]:
     return found
 
 
+def can_inspect(pid: int) -> bool:
+    """Root without CAP_SYS_PTRACE passes the file's mode, and is still refused."""
+    with suppress(OSError), open(f"/proc/{pid}/maps", "rb"):
+        return True
+    return False
+
+
 def shares_mounts(pid: int) -> bool:
     """True also where that cannot be told."""
     with suppress(OSError):

@@ -16,7 +16,7 @@ from hangscope._capture.evidence.child import run_within
 from hangscope._capture.evidence.procfs import mapped_files, read_status, read_text
 from hangscope._capture.many import explain
 from hangscope._capture.pipe import find_pipe
-from hangscope._capture.processes import all_processes, gpu_processes, shares_mounts
+from hangscope._capture.processes import all_processes, can_inspect, gpu_processes, shares_mounts
 from hangscope._capture.room import check_folder
 from hangscope._errors import HangscopeError
 from hangscope._xid.source import read_machine_log
@@ -50,7 +50,7 @@ def run_checks(pid: int | None, cuda_gdb: Path | None, output: Path) -> list[Che
         driver,
         _versions(debugger, driver),
         _back_end(pid, variables or {}, driver),
-        _ptrace(pid),
+        check_ptrace(pid),
         _temporary_folder(pid, variables),
         _mps(variables or {}),
         _container(pid),
@@ -62,7 +62,7 @@ def run_checks(pid: int | None, cuda_gdb: Path | None, output: Path) -> list[Che
 
 
 def _target(pid: int) -> Check:
-    if not os.access(f"/proc/{pid}/fd", os.R_OK):
+    if not can_inspect(pid):
         return _check("process", WARNING, "hidden", pid=pid)
     if gpu_processes([pid]):
         return _check("process", OK, "uses-cuda", pid=pid)
@@ -125,7 +125,7 @@ def _can_trace_a_child() -> bool:
     return bool(allowed)
 
 
-def _ptrace(pid: int | None) -> Check:
+def check_ptrace(pid: int | None) -> Check:
     scope = 0
     with suppress(OSError, ValueError):
         scope = int(read_text("/proc/sys/kernel/yama/ptrace_scope"))

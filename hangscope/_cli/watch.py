@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 
 from hangscope._cli.console import positive_integer, say, stop_on_signal
@@ -19,15 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from hangscope._capture.debugger import find_cuda_gdb
-    from hangscope._capture.processes import find_process
+    from hangscope._capture.processes import can_inspect, find_process
     from hangscope._watch.routes import DebuggerRoute
     from hangscope._watch.signs import output_marks
 
     if arguments.json and arguments.max_captures > 1:
         arguments.parser.error("--json prints one document, so it cannot go with --max-captures above 1")
     root = find_process(arguments.pid)
-    if not os.access(f"/proc/{root.pid}/fd", os.R_OK):
-        raise HangscopeError(f"process {root.pid} is another user's", "Run hangscope as that user, or as root.")
+    if not can_inspect(root.pid):
+        raise HangscopeError(f"process {root.pid} cannot be inspected", "Run as its owner, or as root with SYS_PTRACE.")
     find_cuda_gdb(arguments.cuda_gdb)
     shelf = make_shelf(arguments)
     shelf.check_room()

@@ -1,12 +1,14 @@
 """The watch itself: waits for the alarm, looks, keeps what is worth keeping, and acts."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from hangscope._capture.debugger import attach_failure
 from hangscope._capture.many import Captured, explain
 from hangscope._capture.processes import Process, family, gpu_processes
+from hangscope._capture.readiness import FAILED, check_ptrace
 from hangscope._watch.actions import end_processes, grounds_to_kill, run_command
 from hangscope._watch.load import Load, gpu_load
 from hangscope._watch.routes import DebuggerRoute, Look, Outcome, PipeRoute, Scene
@@ -38,6 +40,7 @@ class Watcher:
     def run(self) -> None:
         """Returns when told to stop, when the job has ended, or when it has enough captures. Never raises."""
         alarm, say = self.scene.alarm, self.scene.say
+        self._warn_of_ptrace()
         tick = min(max(alarm.timeout / _LOOKS_IN_A_TIMEOUT, _SHORTEST_TICK_SECONDS), _LONGEST_TICK_SECONDS)
         while not self.shelf.has_enough and not self.scene.stop.wait(tick) and self.root.is_alive():
             try:
@@ -48,12 +51,19 @@ class Watcher:
                 alarm.back_off()
                 say(f"No capture: {explain(error)}")
 
+    def _warn_of_ptrace(self) -> None:
+        """Now, while somebody is still there to read it."""
+        with suppress(OSError, LookupError):
+            pid = self.root.pid
+            if isinstance(self.route, DebuggerRoute) and check_ptrace(pid).status == FAILED and self.root.is_alive():
+                self.scene.say(f"cuda-gdb could not attach to the job as things are. See `hangscope doctor {pid}`.")
+
     def _answer(self, reason: str) -> bool:
         """Whether it was a stall."""
         say = self.scene.say
         say(f"Alarm: {reason}.")
         if not (processes := gpu_users(self.root)):
-            say("No process of the job has loaded CUDA, so there is nothing to capture.")
+            say("No process of the job is seen to use CUDA, so there is nothing to capture.")
             return False
         stall = self.shelf.new_stall()
         say(f"Looking at {', '.join(f'{process.pid} ({process.name})' for process in processes)}.")

@@ -53,6 +53,13 @@ def test_a_process_under_a_debugger_cannot_be_attached_to(bench):
     }.items() <= checks.items()
 
 
+def test_a_watch_that_could_not_attach_says_so_at_its_start(bench):
+    job = bench.start("cat")
+    debugger = bench.start(cuda_gdb(), "-nx", "-q", "-ex", f"attach {job.pid}", "-ex", "echo attached\\n")
+    assert any("attached\n" in line for line in debugger.stdout)
+    assert f"doctor {job.pid}" in bench.hangscope("watch", job.pid).expect("could not attach")
+
+
 def test_the_text_gives_a_fix_and_exits_with_0(bench):
     command = bench.hangscope("doctor", "--cuda-gdb", "/bin/true")
     text = command.finish()
