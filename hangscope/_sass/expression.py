@@ -42,7 +42,7 @@ def atom(op: str, detail: Any, flags: int = 0, args: tuple[Expr, ...] = (), bool
     """A node as given, with no simplification."""
     key = (op, detail, args, flags, boolean)
     reference = _interned.get(key)
-    node = reference and reference()
+    node = reference() if reference else None
     if node is None:
         node = Expr()
         _interned[key] = ref(node, partial(_interned.pop, key))
@@ -279,6 +279,9 @@ def _or(left: Expr, right: Expr) -> Expr | None:
 def _xor(left: Expr, right: Expr) -> Expr | None:
     if left is right or right is ZERO:
         return ZERO if left is right else left
+    for outer, other in ((left, right), (right, left)):  # compilers swap two registers by three xors
+        if outer.op == "xor" and other in outer.args:
+            return outer.args[outer.args[0] is other]
     if right.op == "constant" and _has_constant(left, "xor"):
         return make("xor", left.args[0], make("xor", left.args[1], right))
     return None

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.address import may_overlap
+from hangscope._sass.expression import Expr
 from hangscope._sass.kernel import Kernel
+from hangscope._sass.logic import tests_in
 from hangscope._sass.spin import Poll, SpinLoop
 
 
@@ -45,10 +47,38 @@ def sync_between(kernel: Kernel, first: int, second: int, besides: SpinLoop | No
     return None
 
 
-def is_left_to_the_last(kernel: Kernel, store: Access) -> bool:
-    """Only the thread that draws a certain ticket makes the store: the usual safe way to reset a counter."""
-    tickets = {result for write in kernel.writes if write.increments for result in write.results}
-    return any(node in tickets for condition in kernel.conditions_for(store) for node in x.walk(condition))
+def is_left_to_the_last(kernel: Kernel, store: Access, since: int | None = None) -> bool:
+    """Only the thread that draws a certain ticket makes the store: the usual safe way to reset a counter.
+
+    The last to arrive need not be the last to leave, so a ticket drawn before the site `since` does not count.
+    """
+    return not _tickets(kernel, since).isdisjoint(x.walk(*kernel.conditions_for(store)))
+
+
+def _tickets(kernel: Kernel, since: int | None = None) -> set[Expr]:
+    draws = (write for write in kernel.writes if write.increments and write.results)
+    return {draw.results[0] for draw in draws if since is None or kernel.leads_to(since, draw.site)}
+
+
+def _is_the_only_waiter(kernel: Kernel, spin: SpinLoop, store: Access) -> bool:
+    """An index or a ticket picks the CTA that waits, and nothing narrows the choice for the store."""
+    tickets = _tickets(kernel)
+
+    def choices(conditions: list[Expr]) -> dict[Expr, bool]:
+        tests = (pair for condition in conditions for pair in tests_in(condition).items())
+        return {
+            test: holds
+            for test, holds in tests
+            if test.flags & (x.CTA | x.LOAD) == x.CTA or not tickets.isdisjoint(x.walk(test))
+        }
+
+    header = spin.loop.header
+    entries = kernel.program.edges(header.dominator) if header.dominator else []
+    waiter = choices([*kernel.conditions_for(spin.polls[0].access), *(test for to, test in entries if to is header)])
+    return (
+        any(holds and test.op == "eq" for test, holds in waiter.items())
+        and choices(kernel.conditions_for(store)).keys() <= waiter.keys()
+    )
 
 
 def _resets(write: Access) -> bool:
@@ -68,13 +98,13 @@ def _aliases(kernel: Kernel, poll: Poll, wanted: Callable[[Access], bool]) -> It
 
 
 def _can_race(kernel: Kernel, store: Access, increment: Access, spin: SpinLoop, poll: Poll) -> bool:
-    if is_left_to_the_last(kernel, store):
-        return False
     wait = poll.access.site
     if kernel.leads_to(wait, store.site):
         # After the wait, it can only hurt others who arrived and still poll the same round.
+        if is_left_to_the_last(kernel, store, since=wait) or _is_the_only_waiter(kernel, spin, store):
+            return False
         return kernel.leads_to(increment.site, wait) and not sync_between(kernel, wait, store.site, spin)
-    if not kernel.leads_to(store.site, increment.site):
+    if is_left_to_the_last(kernel, store) or not kernel.leads_to(store.site, increment.site):
         return False
     first_use = wait if kernel.leads_to(wait, increment.site) else increment.site
     return not sync_between(kernel, store.site, first_use, spin)

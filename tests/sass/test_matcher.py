@@ -179,3 +179,10 @@ def test_waits_and_races_in_the_staged_kernels(sm, optimisation):
     known = {*STAGED, *NO_WAIT.split()} - ({"pipeline"} if sm < 90 else set())
     assert_waits({name: found[name] for name in known}, STAGED)
     assert {name for name in known if found[name][1]} == RACING
+
+
+@pytest.mark.parametrize(("sm", "optimisation"), BUILDS)
+def test_only_unordered_resets_are_races(sm, optimisation):
+    found = analyse(toolchain.cubin(toolchain.ROOT / "tests/sass/resets.cu", sm, optimisation))
+    assert all(waits for waits, _ in found.values())
+    assert {name for name, (_, races) in found.items() if races} == {name for name in found if name.startswith("racy_")}

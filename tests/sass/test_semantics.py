@@ -163,6 +163,11 @@ def test_float_comparison_agrees_with_numpy(test):
         assert Registers({"R2": struct.unpack("<I", struct.pack("<f", value))[0]}, {}).integer(result) == expected
 
 
+def test_three_xors_are_a_swap():
+    state = run([f"LOP3.LUT {result}, R3, R2, RZ, 0x3c, !PT" for result in ("R3", "R2", "R3")])
+    assert (state["R2"], state["R3"]) == (on_entry("R3"), on_entry("R2"))
+
+
 def test_an_unknown_opcode_spoils_its_results_and_nothing_else():
     state = run(["MOV R2, 0x5", "MOV R4, 0x6", "MOV R6, 0x7", "FROB.64 P0, R4, R2, P1"])
     assert (x.value_of(state["R2"]), x.value_of(state["R6"])) == (5, 7)
