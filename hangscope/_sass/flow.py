@@ -37,6 +37,7 @@ class Block:
     start: int = 0
     dominator: "Block | None" = None
     loop: "Loop | None" = None  # the innermost
+    wanted: set[str] | None = None  # after slicing, the registers whose values on entry are ever used
 
     @property
     def successors(self) -> list["Block"]:

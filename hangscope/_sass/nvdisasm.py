@@ -16,6 +16,7 @@ import zstandard
 from hangscope._errors import HangscopeError
 from hangscope._files import atomic_write
 from hangscope._sass.cubin import CodeSection, Cubin
+from hangscope._sass.unload import unloaded
 
 OLDEST_ARCHITECTURE = 75
 _CACHE_BYTES = 256 * 2**20
@@ -61,7 +62,7 @@ def _run(cubin: Cubin, sections: list[CodeSection], flags: list[str]) -> str:
     limits = {resource.RLIMIT_CPU: cpu_seconds, resource.RLIMIT_AS: memory, resource.RLIMIT_CORE: 0}
     try:
         with tempfile.NamedTemporaryFile(prefix="hangscope-", suffix=".cubin") as file:
-            file.write(cubin.image)
+            file.write(unloaded(cubin.image))
             file.flush()
             with Popen([executable(), *flags, file.name], stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as child:
                 try:

@@ -144,7 +144,8 @@ class Program:
 
         for loop in self.flow.loops:
             if not any(block.calls != loop.header.calls for block in loop.body):
-                self._carried[loop.header].update(*map(computed_in, loop.body))
+                names = {name for block in loop.body for name in computed_in(block)}
+                self._carried[loop.header].update(name for name in names if _is_wanted(loop.header, name))
                 self._carried[loop.header].discard("R1")
 
     def _revise_carried(self, may_drop: bool) -> bool:
@@ -155,7 +156,8 @@ class Program:
             ends = [self._after[end] for end in header.predecessors if end.start >= header.start and self.is_live(end)]
             for end in ends:
                 for location, value in end.items():
-                    if location not in carried and at_top.get(location) is not value and _may_be_read(location, at_top):
+                    differs = location not in carried and at_top.get(location) is not value
+                    if differs and _may_be_read(location, at_top) and _is_wanted(header, location):
                         carried.add(location)
                         changed = changed or location in at_top
             for location in list(carried) if may_drop else ():
@@ -227,6 +229,9 @@ class Program:
         states = [self._after[source] for source in sources]
         joined = dict(states[0])
         differing = {location for state in states[1:] for location, _ in state.items() ^ states[0].items()}
+        for location in [location for location in differing if not _is_wanted(block, location)]:
+            differing.remove(location)
+            joined.pop(location, None)
         choice = self._choice_of_source(block, sources) if differing else None
         markers = [x.atom("source", source.start) for source in sources]
         for location in differing:
@@ -282,6 +287,11 @@ def _original(value: Expr | None, dropped: dict[Expr | None, Expr | None]) -> Ex
     while value in dropped:
         value = dropped[value]
     return value
+
+
+def _is_wanted(block: Block, location: Location) -> bool:
+    """Slicing knows only of registers; a name with a space is the record of a comparison or a barrier."""
+    return block.wanted is None or not isinstance(location, str) or " " in location or location in block.wanted
 
 
 def _held(state: State, location: Location) -> Expr | None:

@@ -23,6 +23,7 @@ def blank_irrelevant(flow: Flow) -> None:
             if block in pending:
                 pending.remove(block)
                 wanted = _wanted_before(block, set(wanted_after[block]), roots, needed)
+                block.wanted = wanted
                 for earlier in block.predecessors:
                     if not wanted <= wanted_after[earlier]:
                         wanted_after[earlier] |= wanted
