@@ -13,18 +13,25 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
+import numpy as np
 import stage
 from toolchain import HANGSCOPE, ROOT, cuda_gdb
 
+from hangscope import _elf
 from hangscope._sass.cubin import Cubin
 from hangscope._sass.library import Library
+from hangscope._sass.unload import EXECUTABLE, SYMBOL, SYMBOL_TABLE
+from hangscope._snapshot.model import Cta, Grid, LaneGroup, Snapshot
+from hangscope._snapshot.module import Module
+from hangscope._snapshot.store import save_snapshot
 
-GLOBAL_MEMORY = 0x80000002
+GLOBAL_MEMORY, CODE = 0x80000002, 0x7F0000000000
 
 
 class Cost(NamedTuple):
@@ -85,25 +92,50 @@ def folder_of_ranks(folder, count):
     return folder
 
 
-def analyse_largest_kernel(path):
-    """The part of a diagnosis that grows with the module: finding, disassembling and slicing one function."""
-    cubin = Cubin(path.read_bytes())
-    section = max(cubin.sections.values(), key=lambda found: found.size)
-    library = Library(cubin=cubin)
-    library.load_sections([section])
-    print(len(library.kernel(library.functions[section.name]).spin_loops), "spin loops in", section.name)
+def loaded(image):
+    """Gives the code addresses, as the driver does."""
+    image = bytearray(image)
+    header = _elf.parse_header(image)
+    stored, _ = _elf.read_sections(header, lambda offset, size: bytes(image[offset : offset + size]))
+    sections = np.frombuffer(image, _elf.SECTION, len(stored), header.table_offset)
+    sections["address"] = np.where(stored["flags"] & EXECUTABLE, CODE + stored["offset"], 0)
+    (table,) = stored[stored["type"] == SYMBOL_TABLE]
+    symbols = np.frombuffer(image, SYMBOL, int(table["size"]) // SYMBOL.itemsize, int(table["offset"]))
+    placed = symbols["section"] < len(stored)
+    symbols["value"][placed] += sections["address"][symbols["section"][placed]]
+    return bytes(image)
+
+
+def stuck_in_large_module(module, name, path):
+    """A snapshot with one warp at the first poll of a function. It has no memory, as the module is what costs."""
+    image = loaded(module.read_bytes())
+    library = Library(cubin=Cubin(image))
+    section = next(found for found in library.cubin.every_section if name in found.name)
+    library.load([section.address])
+    kernel = library.kernel(library.find(section.address)[0])
+    polls = (kernel.instruction(spin.polls[0].access.site) for spin in kernel.spin_loops)
+    pc = section.address + next(poll.offset for poll in polls if poll.function == section.name)
+    ctas = [Cta((0, 0, 0), 0, [LaneGroup(0, 2**32 - 1, pc)])]
+    grid = Grid(1, 0, section.name, (1, 1, 1), (32, 1, 1), 0, section.address, ctas=ctas)
+    save_snapshot(Snapshot("core", modules=[Module(image)], grids=[grid]), path)
+    return path
+
+
+def in_a_child(function, *arguments):
+    """A process's peak memory starts from its parent's, so the parent must stay small."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--large-module", type=Path, metavar="CUBIN", help="also time one function of this module")
-    parser.add_argument("--one-function", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--large-module", nargs=2, metavar=("CUBIN", "FUNCTION"), help="also time a hang in this function"
+    )
     arguments = parser.parse_args()
-    if arguments.one_function:
-        return analyse_largest_kernel(arguments.one_function)
     compileall.compile_dir(ROOT / "hangscope", quiet=1)  # as pip does when it installs
-    small, full = stage.core("tensorrt", 90), stage.core("full-h100", 90)
+    small, full = (in_a_child(stage.core, case, 90) for case in ("tensorrt", "full-h100"))
     print("| Work | Time: hangscope / baseline | Peak memory | Target |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         huge = with_more_memory(full, Path(scratch) / "huge.nvcudmp", 80 * 2**30)
@@ -118,8 +150,9 @@ def main():
             ("`--help`, against starting Python", [*HANGSCOPE, "--help"], python, "0.2 s"),
         ]
         if arguments.large_module:
-            one = [sys.executable, __file__, "--one-function", arguments.large_module]
-            rows.append(("A large module's largest function, against `tensorrt`", one, analyze(small), "5 s"))
+            module, function = arguments.large_module
+            stuck = in_a_child(stuck_in_large_module, Path(module), function, Path(scratch) / "large.hangscope")
+            rows.append(("A hang in a large module, against `tensorrt`", analyze(stuck), analyze(small), "5 s"))
         for row in rows:
             compare(*row, arguments.repeats)
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from hangscope import _elf
 
-_SYMBOL_TABLE, _WITH_ADDENDS, _WITHOUT_ADDENDS, _EXECUTABLE = 2, 4, 9, 4
-_SYMBOL = np.dtype({"names": ["section", "value"], "formats": ["<u2", "<u8"], "offsets": [6, 8], "itemsize": 24})
+SYMBOL_TABLE, _WITH_ADDENDS, _WITHOUT_ADDENDS, EXECUTABLE = 2, 4, 9, 4
+SYMBOL = np.dtype({"names": ["section", "value"], "formats": ["<u2", "<u8"], "offsets": [6, 8], "itemsize": 24})
 
 
 def unloaded(image: bytes) -> bytes | bytearray:
     header = _elf.parse_header(image)
     assert header
     stored, _ = _elf.read_sections(header, lambda offset, size: image[offset : offset + size])
-    load_address = np.where(stored["flags"] & _EXECUTABLE, stored["address"], 0)
+    load_address = np.where(stored["flags"] & EXECUTABLE, stored["address"], 0)
     is_table = (
         np.isin(stored["type"], (_WITH_ADDENDS, _WITHOUT_ADDENDS))
         & (stored["size"] > 0)
@@ -28,8 +28,8 @@ def unloaded(image: bytes) -> bytes | bytearray:
     copy = bytearray(image)
     sections = np.frombuffer(copy, _elf.SECTION, len(stored), header.table_offset)
     sections["address"] -= load_address
-    for index in np.flatnonzero(stored["type"] == _SYMBOL_TABLE).tolist()[:1]:
-        symbols = _rows(copy, stored[index], _SYMBOL)
+    for index in np.flatnonzero(stored["type"] == SYMBOL_TABLE).tolist()[:1]:
+        symbols = _rows(copy, stored[index], SYMBOL)
         placed = symbols["section"] < len(stored)
         symbols["value"][placed] -= np.minimum(load_address[symbols["section"][placed]], symbols["value"][placed])
     for index in tables:
