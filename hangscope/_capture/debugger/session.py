@@ -180,7 +180,7 @@ class Session:
             detail = f" ({(crash or said[-1:])[0][:300]})" if said else ""
             raise SessionError(f"cuda-gdb ended unexpectedly{detail}", "Try another version with --cuda-gdb.")
         if self.seconds_left <= 0:
-            raise SessionError("the time ran out", "Allow more with --timeout.")
+            raise SessionError("the time ran out", "Allow more with --timeout (--capture-timeout for run and watch).")
 
     def _receive(self) -> None:
         if self._output_ended:
