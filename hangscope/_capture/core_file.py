@@ -32,7 +32,7 @@ class CoreFile:
         self.lost_kinds = set(self.sections["type"][~self._whole].tolist()) | (
             set(Kind) if claimed > len(self.sections) else set()
         )
-        self._by_parent: dict[Kind, tuple["array[int]", Rows]] = {}
+        self._by_parent: dict[Kind, tuple[array[int], Rows]] = {}
         self._table_budget = min(self.size, _TABLE_BYTES_IN_ALL)
         tables = np.flatnonzero(self._whole & (self.sections["type"] == _STRING_TABLE)).tolist()[:4]
         strings = [index for index in tables if index != header.names_section] or tables
