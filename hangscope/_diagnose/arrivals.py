@@ -86,6 +86,8 @@ def _add(arrivals: Arrivals, writing: Writing, pollings: list[Polling], waiting:
     arrivals.by_exited += int((weights * counted)[absent & ~roster.trailing[rows]].sum())
     arrivals.by_trailing += int((weights * counted)[absent & roster.trailing[rows]].sum())
     left = (status == EXITED) & (~done | repeats)
+    if not roster.occupancy.limited_by:  # nothing shows that the GPU is full, and these would leave at once
+        left |= (status == UNSTARTED) & ~writing.possible
     # Threads that left a CTA whose own arrival was made by another thread owe nothing.
     left &= (
         absent

@@ -133,4 +133,5 @@ def _order(word: Word, store: Access) -> tuple[bool, bool]:
         if writing.kernel is kernel
     ]
     first, second = (wait, store.site) if after_wait else (store.site, min([*increments, wait]))
-    return after_wait, is_left_to_the_last(kernel, store) or sync_between(kernel, first, second, spin) is not None
+    by_the_last = is_left_to_the_last(kernel, store, since=wait if after_wait else None)
+    return after_wait, by_the_last or sync_between(kernel, first, second, spin) is not None

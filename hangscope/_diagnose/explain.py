@@ -22,6 +22,7 @@ from hangscope._sass.kernel import Kernel
 from hangscope._snapshot.model import flatten
 
 _LONGEST_LOOP_SHOWN = 24
+_ARGUED_FROM_ABSENCE = ("missing-arrival", "missing-signal")
 
 
 def findings_for(root: Root, writers: Writers) -> Iterator[Finding]:
@@ -31,6 +32,8 @@ def findings_for(root: Root, writers: Writers) -> Iterator[Finding]:
     # One certain instance settles the cause.
     certainty = min((verdict.certainty for verdict in root.verdicts), key=CERTAINTIES.index)
     if any(word.first.spin.bound for word in root.words) and root.cause != "lost-increment":
+        certainty = weakest(certainty, "likely")
+    if root.cause in _ARGUED_FROM_ABSENCE and root.words and root.words[0].roster.occupancy.is_nearly_full:
         certainty = weakest(certainty, "likely")
     for launch, parties in by_launch.items():
         parties.sort(key=lambda party: (flatten(party.cta, launch.grid.size), party.first_thread))

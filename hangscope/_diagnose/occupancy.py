@@ -35,6 +35,15 @@ class Occupancy:
         return min(self.fits_by.values(), default=None)
 
     @property
+    def is_nearly_full(self) -> bool:
+        """Then a free slot may be one that the next CTA was about to take."""
+        return (
+            self.has_room
+            and self.last_resident + 1 < self.launched
+            and any(holder.sms == self.sms for holder in self.holders)
+        )
+
+    @property
     def limited_by(self) -> str | None:
         """None if the sum does not explain how few are resident."""
         explained = self.fits is not None and (self.fits <= self.most_on_an_sm or len(self.holders) > 1)

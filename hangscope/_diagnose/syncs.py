@@ -95,12 +95,12 @@ class Barrier(Node):
         if self.count is None or self.number is None or (self.count and not self.roster.launch.complete):
             return not self.needs or any(need.is_free for need in self.needs)
         if not self.count:
-            return super().can_move()
+            return super().can_move() or self._was_just_left()
         coming = [mate for mate in self.needs if mate.is_free and isinstance(mate, Party)]
         if len(self._warps_wholly_in(self.waiting + coming)) * WARP_SIZE >= self.count:
             return True
         # A warp that only arrived leaves no trace, so any that may still come could be the last.
-        return bool(self.arrive_sites) and (bool(coming) or self._has_just_completed())
+        return bool(self.arrive_sites and coming) or self._has_just_completed()
 
     @property
     def arrive_sites(self) -> list[int]:
@@ -109,7 +109,7 @@ class Barrier(Node):
     def arrivals_made(self) -> int | None:
         """In warps, since the launch, if the code fixes their number."""
         kernel, sites = self._kernel, self._sites()
-        if any(kernel.flow.block_of[site].loop for site in sites):
+        if self.in_a_loop:
             return None
         row, total = self.roster.census.row_of[self.waiting[0].cta], 0
         for site in sites:
@@ -122,6 +122,20 @@ class Barrier(Node):
             }
             total += len(here | {warp for warp, lanes in enumerate(passed.tolist()) if lanes})
         return total
+
+    def _was_just_left(self) -> bool:
+        """Warps that have gone on to another barrier have passed this one, so those just behind it are free too."""
+        if not all(mate.is_free or mate.state == "barrier" for mate in self.others):
+            return False
+        kernel, row = self._kernel, self.roster.census.row_of
+        sites = {p.position.sync_site for p in self.waiting if p.position and p.position.sync_site != p.position.site}
+        ahead = self.roster.census.row_words(sum(mate.threads for mate in self.others))
+        passed = (self.roster.passed(kernel, site, x.TRUE) for site in sites if site is not None and not self.in_a_loop)
+        return any((mask[row[self.waiting[0].cta]] & ahead).any() for mask in passed)
+
+    @property
+    def in_a_loop(self) -> bool:
+        return any(self._kernel.flow.block_of[site].loop for site in self._sites())
 
     def _has_just_completed(self) -> bool:
         made = self.arrivals_made()

@@ -79,7 +79,7 @@ class Kernel:
         """The branch conditions that decide whether it runs, nearest first."""
         conditions, block = [access.guard], self.flow.block_of[access.site]
         while block.dominator:
-            if block.predecessors == [block.dominator]:
+            if [earlier for earlier in block.predecessors if earlier.start < block.start] == [block.dominator]:
                 conditions += (test for target, test in self.program.edges(block.dominator) if target is block)
             block = block.dominator
         return [condition for condition in conditions if condition is not x.TRUE]

@@ -3,6 +3,9 @@
 import pytest
 from diagnosis import findings_of, staged, text_of
 
+from hangscope._snapshot.model import Space
+
+BANK_0 = Space("constant", 0, 0)
 SAYS = {
     "tensorrt": [
         "Lost increment (proven) in gemm_fused<<<(1,48,1),(256,1,1)>>>",
@@ -84,3 +87,20 @@ def test_tensor_memory_code_is_called_invalid_only_on_a_device_without_it():
     assert "tcgen05), which this device" not in text_of(snapshot)
     snapshot.devices[0].architecture = 120
     assert "tcgen05), which this device does not have" in text_of(snapshot)
+
+
+def test_a_warp_that_a_counted_barrier_has_just_let_go_is_not_stuck():
+    snapshot = staged("count-too-large", 120)
+    assert findings_of(snapshot)[0]["cause"] == "barrier-mismatch"
+    (count,) = (at for at in range(0x380, 0x3A8, 4) if snapshot.read_integer(BANK_0, at, 4) == 128)
+    snapshot.record(BANK_0, count, (96).to_bytes(4, "little"))
+    for cta in snapshot.grids[0].ctas:
+        del cta.groups[1:]  # the other two warps have gone on and exited
+    assert findings_of(snapshot) == []
+
+
+def test_ctas_that_would_leave_at_once_are_not_said_to_wait_for_room():
+    snapshot = staged("early-exit", 89)
+    snapshot.devices[0].sm_count = 19
+    (finding,) = findings_of(snapshot)
+    assert (finding["cause"], finding["facts"]["exited"]) == ("missing-arrival", [[x, 0, 0] for x in range(19, 24)])

@@ -17,7 +17,9 @@ def judge_knot(knot: list[Node]) -> Verdict:
     if any(party.state == "warp-sync" for party in parties) or (barriers and _splits_a_warp(barriers)):
         return Verdict("warp-divergence", "likely", {"spins_on": []})
     # A warp that has just been let go looks like one that waits, unless none could have let it go.
-    proven = bool(barriers) and all(barrier.roster.launch.complete and not barrier.arrive_sites for barrier in barriers)
+    proven = bool(barriers) and all(
+        barrier.roster.launch.complete and not barrier.arrive_sites and not barrier.in_a_loop for barrier in barriers
+    )
     return Verdict("barrier-mismatch", "proven" if proven else "likely", {"barrier_nodes": barriers})
 
 
