@@ -94,7 +94,7 @@ EXCEPTIONS = {
 def parse_rows(kind: Kind, data: bytes, row_size: int) -> Rows:
     fields = _FIELDS[kind]
     needed = max(offset + np.dtype(form).itemsize for offset, form in fields.values())
-    raw = np.frombuffer(data, np.uint8, len(data) // row_size * row_size).reshape(-1, row_size)
+    raw: Rows = np.frombuffer(data, np.uint8, len(data) // row_size * row_size).reshape(-1, row_size)
     if row_size < needed:
         raw = np.pad(raw, ((0, 0), (0, needed - row_size)))
     offsets, formats = zip(*fields.values(), strict=True)
