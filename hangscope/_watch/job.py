@@ -21,6 +21,7 @@ class _Witness:
 
     def __init__(self) -> None:
         self._process = self._start()
+        self._seen: set[int] = set()  # signals that come together reach hangscope in any order
 
     @staticmethod
     def _start() -> "subprocess.Popen[bytes] | None":
@@ -31,15 +32,14 @@ class _Witness:
         return None
 
     def was_sent(self, number: int) -> bool:
-        if self._process is None:
-            return False
-        try:
-            self._process.wait(_WITNESS_SECONDS)
-        except subprocess.TimeoutExpired:
-            return False
-        self._process.communicate()
-        status, self._process = self._process.returncode, self._start()
-        return status == -number
+        if self._process and number not in self._seen:
+            with suppress(subprocess.TimeoutExpired):
+                self._seen.add(-self._process.wait(_WITNESS_SECONDS))
+                self._process.communicate()
+                self._process = self._start()
+        was_seen = number in self._seen
+        self._seen.discard(number)
+        return was_seen
 
 
 class Job:
