@@ -1,5 +1,6 @@
 """What each thread in a spin loop polls, what it finds there, and what would let it go."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -17,6 +18,7 @@ from hangscope._sass.spin import Poll, SpinLoop
 from hangscope._snapshot.model import Space, set_bits
 
 _MAX_SWEPT = 256
+_ENOUGH_STAYING = 64
 _BY_CTA = x.PARAMETER | x.CTA
 
 
@@ -115,6 +117,7 @@ def _fixed_parts(poll: Poll) -> list[Expr]:
 
 class PollReader:
     def __init__(self) -> None:
+        self._staying: Counter[SpinLoop] = Counter()
         self._goals: dict[tuple[object, ...], Goal] = {}
 
     def learn_constants(self, party: Party, spin: SpinLoop) -> None:
@@ -125,8 +128,12 @@ class PollReader:
     def is_leaving(self, party: Party, spin: SpinLoop) -> bool:
         """Its last poll has succeeded, or it was told to abort."""
         lane, fresh = party.lane(), party.lane(fresh_in=spin.loop)
-        if lane.integer(lane.kernel.continues(spin.loop)) == 0:
-            return True
+        # Each look costs a live read. Where so many in a row stay, only a lock can still have one that has won.
+        if self._staying[spin] < _ENOUGH_STAYING or any(map(lane.kernel.is_lock, spin.polls)):
+            is_done = lane.integer(lane.kernel.continues(spin.loop)) == 0
+            self._staying[spin] = 0 if is_done else self._staying[spin] + 1
+            if is_done:
+                return True
         return any(fresh.integer(check.pending) == 0 for check in spin.abort_checks)
 
     def unsatisfied(self, party: Party, spin: SpinLoop, poll: Poll, pollers: int) -> list[Polling]:

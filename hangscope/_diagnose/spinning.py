@@ -44,15 +44,10 @@ def _by_lanes(party: Party, pollings: list[Polling]) -> Iterator[tuple[Party, li
 
 def _unsatisfied(reader: PollReader, roster: Roster, spin: SpinLoop, party: Party) -> list[Polling]:
     pollers = {poll: threads for poll in spin.polls if (threads := _pollers(roster, party, poll))}
-    party.is_leaving = bool(pollers) and reader.is_leaving(party, spin)
-    found = (
-        {}
-        if party.is_leaving
-        else {poll: reader.unsatisfied(party, spin, poll, threads) for poll, threads in pollers.items()}
-    )
-    if any(poll.alone and not pollings for poll, pollings in found.items()):
-        return []
-    return [polling for pollings in found.values() for polling in pollings]
+    found = {poll: reader.unsatisfied(party, spin, poll, threads) for poll, threads in pollers.items()}
+    pollings = [polling for pollings in found.values() for polling in pollings]
+    party.is_leaving = bool(pollings) and reader.is_leaving(party, spin)
+    return [] if party.is_leaving or any(poll.alone and not found[poll] for poll in found) else pollings
 
 
 def _pollers(roster: Roster, party: Party, poll: Poll) -> int:

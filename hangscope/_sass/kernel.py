@@ -19,6 +19,7 @@ class Kernel:
         self.program = Program(flow)
         self.operands_at = cache(self._operands_at)
         self.parts = cache(self._parts)
+        self.is_lock = cache(self._is_lock)
         self.gate_of = cache(self._gate_of)
         self.waits_before = cache(self._waits_before)
         self.continues = cache(self.program.continues)
@@ -84,7 +85,7 @@ class Kernel:
             block = block.dominator
         return [condition for condition in conditions if condition is not x.TRUE]
 
-    def is_lock(self, poll: Poll) -> bool:
+    def _is_lock(self, poll: Poll) -> bool:
         """The wait ends in taking the word, which is then given back."""
         takers = [
             access
