@@ -48,3 +48,9 @@ def kept(results, request):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     return folder
+
+
+@pytest.fixture(autouse=True)
+def outside_the_checkout(tmp_path, monkeypatch):
+    """From the checkout's root, `python -m hangscope` would find the source tree, whose templates are not in place."""
+    monkeypatch.chdir(tmp_path)
