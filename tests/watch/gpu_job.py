@@ -16,6 +16,7 @@ import socket
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 PR_SET_PTRACER, ANY = 0x59616D61, -1
@@ -37,7 +38,8 @@ def serve_dump(options, variables, pipe, descriptor):
     received = 0
     while received < options.bytes_to_fire:
         select.select([descriptor], [], [])
-        received += len(os.read(descriptor, 4096))
+        with suppress(BlockingIOError):  # a writer has opened the pipe since the last one left, and not yet written
+            received += len(os.read(descriptor, 4096))
     pipe.unlink()
     context_is_lost.set()
     flags = variables.get("CUDA_COREDUMP_GENERATION_FLAGS", "").split(",")
