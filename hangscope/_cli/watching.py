@@ -76,10 +76,12 @@ def make_watcher(
     from hangscope._watch.alarm import Alarm
     from hangscope._watch.routes import Scene
     from hangscope._watch.signs import file_marks
+    from hangscope._watch.streams import own_writes_show
     from hangscope._watch.watcher import Watcher, load_of
 
     sign = (lambda: file_marks([arguments.heartbeat])) if arguments.heartbeat else output_sign
     alarm = Alarm(arguments.timeout, sign, lambda: load_of(root))
+    alarm.hears_itself = not arguments.heartbeat and own_writes_show()
 
     def tell(text: str) -> None:
         with alarm.own_output():

@@ -18,6 +18,7 @@ class Alarm:
         self, timeout: float, sign: Sign, load: Callable[[], Load], clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.timeout = self.patience = timeout
+        self.hears_itself = True  # whether hangscope's own output can change the sign
         self._sign, self._load, self._clock = sign, load, clock
         self._lock = RLock()
         self._mark = sign()
@@ -50,7 +51,8 @@ class Alarm:
             try:
                 yield
             finally:
-                self._mark = self._sign()
+                if self.hears_itself:  # otherwise a change meanwhile is the job's
+                    self._mark = self._sign()
 
     def _spinning_for(self) -> float:
         if self._clock() - self._sampled_at >= self.timeout / _LOAD_SAMPLES:

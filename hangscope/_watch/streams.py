@@ -18,6 +18,12 @@ def shows_writes(status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode) or is_terminal
 
 
+def own_writes_show() -> bool:
+    with suppress(OSError):
+        return any(shows_writes(os.fstat(descriptor)) for descriptor in (2, 1))
+    return True
+
+
 class _Relay:
     def __init__(self, destination: int) -> None:
         self.marker = os.memfd_create("hangscope-output")
