@@ -145,9 +145,7 @@ def _earlier_turns(kernel: Kernel, increment: Access, polling: Polling) -> int:
     ):
         terms, offset = x.linear_form(x.subtract(program.next_value(carried, loop), carried))
         if not any(term.flags & ~x.PARAMETER for term in terms):
-            step = x.add(
-                x.constant(offset), *(x.make("mul", term, x.constant(weight)) for term, weight in terms.items())
-            )
+            step = x.linear_sum(terms, offset)
             stride, start, now = map(lane.integer, (step, program.initial_value(carried), carried))
             if stride and start is not None and now is not None:
                 turns, remainder = divmod(x.signed((now - start) & 0xFFFFFFFF), x.signed(stride))

@@ -41,7 +41,7 @@ def decode_counters(words: list[Word], writers: Writers) -> Counters | None:
     pointer = next(iter(parts.bases)) if len(parts.bases) == 1 else None
     base = lane.integer(x.make("pack", pointer, high_word(pointer) or x.ZERO)) if pointer else None
     scale = stride if all(weight % stride == 0 for weight in parts.index.values()) else 1
-    index = x.add(x.ZERO, *(x.make("mul", term, x.constant(weight // scale)) for term, weight in parts.index.items()))
+    index = x.linear_sum({term: weight // scale for term, weight in parts.index.items()})
     start = addresses[0] if base is None or not 0 <= addresses[0] - base - parts.offset < 2**20 else base + parts.offset
     users = _resident_users(roster, kernel, poll.access)
 

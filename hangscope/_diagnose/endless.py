@@ -68,8 +68,6 @@ def _steps(kernel: Kernel, loop: Loop) -> list[Expr] | None:
             terms, offset = x.linear_form(x.subtract(following, node))
             if offset and not terms:
                 return None
-            steps.append(
-                x.add(x.constant(offset), *(x.make("mul", term, x.constant(weight)) for term, weight in terms.items()))
-            )
+            steps.append(x.linear_sum(terms, offset))
             pending.append(following)
     return steps

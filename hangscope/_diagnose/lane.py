@@ -128,9 +128,7 @@ class Lane(Evaluator):
             if node.op == "bank" and not self.atom(node).known and (held := self.held(node)) is not None:
                 self.launch.inferred[node] = held
         actual, parts = self.integer(address), self.kernel.parts(address)
-        index = self.integer(
-            x.add(x.ZERO, *(x.make("mul", term, x.constant(weight)) for term, weight in parts.index.items()))
-        )
+        index = self.integer(x.linear_sum(parts.index))
         for base in parts.bases if actual is not None and index is not None and len(parts.bases) == 1 else ():
             high = high_word(base)
             if base.op == "bank" and high and not self.atom(high).known:

@@ -45,7 +45,6 @@ class Word(AnyOf):
         self.neighbours: list[Roster] = []  # the grids on its device
         self.verdict: Verdict | None = None
         self.arrivals: Arrivals | None = None
-        self.count: int | None = None
 
     def blames(self) -> list[Node]:
         return self.verdict.blames if self.verdict else []

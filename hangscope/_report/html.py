@@ -7,14 +7,14 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
+from jinja2 import Environment, TemplateError
 from markupsafe import Markup
 
 from hangscope._errors import HangscopeError
 from hangscope._files import atomic_write
 from hangscope._report import html_view
 from hangscope._report.html_map import map_grid, place_xids
-from hangscope._report.phrases import FILTERS
+from hangscope._report.templating import make_environment
 from hangscope._text import printable
 
 
@@ -53,13 +53,6 @@ def _asset(name: str) -> Markup:
 
 @cache
 def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("hangscope.templates", ""),
-        undefined=StrictUndefined,
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+    return make_environment(
+        autoescape=True, finalize=lambda value: value if isinstance(value, Markup) else printable(value)
     )
-    environment.filters.update(FILTERS)
-    return environment

@@ -1,6 +1,7 @@
-"""The Jinja environment for terminal text."""
+"""The Jinja set-up that all reports share, and the rendering of terminal text."""
 
 from functools import cache
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -8,18 +9,21 @@ from hangscope._report.phrases import FILTERS
 from hangscope._text import printable
 
 
-@cache
-def _environment() -> Environment:
+def make_environment(**escaping: Any) -> Environment:
     environment = Environment(
         loader=PackageLoader("hangscope.templates", ""),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        keep_trailing_newline=True,
-        finalize=printable,
+        **escaping,
     )
     environment.filters.update(FILTERS)
     return environment
+
+
+@cache
+def _environment() -> Environment:
+    return make_environment(keep_trailing_newline=True, finalize=printable)
 
 
 def compile_templates(*templates: str) -> None:

@@ -49,7 +49,7 @@ def awaited_by(read: Access, pending: Expr) -> Awaited:
     terms, offset = x.linear_form(make("low", polled))
     weight = terms.pop(read.results[0], 0)
     if weight in (1, MASK32) and not any(_mentions(term, read) for term in terms):
-        rest = x.add(x.constant(offset), *(make("mul", term, x.constant(factor)) for term, factor in terms.items()))
+        rest = x.linear_sum(terms, offset)
         target = other if rest is x.ZERO and weight == 1 else x.subtract(make("low", other), rest)
         if weight != 1:
             target = make("mul", target, x.ONES)

@@ -202,6 +202,11 @@ def linear_form(root: Expr) -> tuple[dict[Expr, int], int]:
     return terms, offset & MASK32
 
 
+def linear_sum(terms: dict[Expr, int], offset: int = 0) -> Expr:
+    """The inverse of `linear_form`."""
+    return add(constant(offset), *(make("mul", term, constant(weight)) for term, weight in terms.items()))
+
+
 def signed(value: int, bits: int = 32) -> int:
     return value - (1 << bits) if value >> (bits - 1) & 1 else value
 

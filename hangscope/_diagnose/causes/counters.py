@@ -32,7 +32,7 @@ def judge_counter(word: Word) -> Verdict | None:
         )
     if count is None:
         return None
-    word.arrivals, word.count = arrivals, count
+    word.arrivals = arrivals
     facts = {
         "count": count if gated else goal.shown(count),
         "needed": needed,
