@@ -9,7 +9,7 @@ class Dump:
     """A snapshot, GPU core, bundle or cuda-gdb log, as `open_dump` returns it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        from hangscope._capture.files import open_snapshots
+        from hangscope._read.files import open_snapshots
 
         self._captures = list(open_snapshots(Path(path)))
 

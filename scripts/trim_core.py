@@ -9,11 +9,11 @@ import lzma
 import sys
 from pathlib import Path
 
-from hangscope._capture.baseline import record_baseline
-from hangscope._capture.core_file import CoreFile
-from hangscope._capture.core_layout import Kind
-from hangscope._capture.files import open_snapshot
 from hangscope._diagnose.engine import diagnose
+from hangscope._live.baseline import record_baseline
+from hangscope._read.core_file import CoreFile
+from hangscope._read.core_layout import Kind
+from hangscope._read.files import open_snapshot
 from hangscope._snapshot.model import GLOBAL
 
 UNRELOCATED_IMAGE = 0x80000006

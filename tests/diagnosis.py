@@ -2,7 +2,7 @@
 
 import stage
 
-from hangscope._capture.files import open_snapshot
+from hangscope._read.files import open_snapshot
 from hangscope._report.document import build_document
 from hangscope._report.text import render_report
 

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.save and (len(arguments.paths) > 1 or arguments.paths[0].is_dir()):
         arguments.parser.error("--save takes one input file")
     refuse_to_overwrite((arguments.save, arguments.html, arguments.bundle), (*arguments.paths, arguments.kernel_log))
-    from hangscope._capture.inputs import Inputs
+    from hangscope._read.inputs import Inputs
     from hangscope._snapshot.store import save_snapshot
 
     to_save: list[Snapshot] = []
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _open(arguments: argparse.Namespace, to_save: list["Snapshot"], path: Path) -> Iterator[tuple[str, "Snapshot"]]:
-    from hangscope._capture.files import open_snapshots
+    from hangscope._read.files import open_snapshots
 
     opened = _through_cuda_gdb(path, arguments.cuda_gdb) if arguments.via == "cuda-gdb" else open_snapshots(path)
     for source, snapshot in opened:
@@ -59,14 +59,14 @@ def _open(arguments: argparse.Namespace, to_save: list["Snapshot"], path: Path) 
 
 
 def _through_cuda_gdb(path: Path, cuda_gdb: Path | None) -> Iterator[tuple[str, "Snapshot"]]:
-    from hangscope._capture.debugger import open_core_via_cuda_gdb
+    from hangscope._live.debugger import open_core_via_cuda_gdb
 
     with open_core_via_cuda_gdb(path, cuda_gdb) as snapshot:
         yield str(path), snapshot
 
 
 def _with_baseline(snapshot: "Snapshot") -> "Snapshot":
-    from hangscope._capture.baseline import record_baseline
+    from hangscope._live.baseline import record_baseline
 
     if snapshot.source:
         record_baseline(snapshot)

@@ -82,7 +82,7 @@ def _check_files(arguments: argparse.Namespace, snapshots: list[Path]) -> None:
 
 
 def _report(arguments: argparse.Namespace, captures: "list[tuple[Path, Snapshot]]") -> int:
-    from hangscope._capture.debugger import attach_failure
+    from hangscope._live.debugger import attach_failure
 
     arguments.kernel_log = None  # it is in the snapshots, and a pipe cannot be read again
     try:
@@ -103,9 +103,9 @@ def _report(arguments: argparse.Namespace, captures: "list[tuple[Path, Snapshot]
 
 
 def _take_samples(arguments: argparse.Namespace, paths: list[Path]) -> "list[tuple[Path, Snapshot]]":
-    from hangscope._capture.debugger import capture_process
     from hangscope._cli.progress import showing_progress
     from hangscope._diagnose.engine import diagnose
+    from hangscope._live.debugger import capture_process
 
     captures: list[tuple[Path, Snapshot]] = []
     try:
@@ -160,8 +160,8 @@ def _holds_data(path: Path) -> bool:
 
 
 def _pipe_advice(pid: int, snapshot: "Snapshot") -> str | None:
-    from hangscope._capture.debugger import ptrace_was_denied
-    from hangscope._capture.pipe import COST, find_pipe
+    from hangscope._live.debugger import ptrace_was_denied
+    from hangscope._live.pipe import COST, find_pipe
 
     try:
         has_pipe = ptrace_was_denied(snapshot) and find_pipe(pid)

@@ -14,8 +14,8 @@ from hangscope._cli.console import positive_integer, say, stop_on_signal
 from hangscope._errors import HangscopeError
 
 if TYPE_CHECKING:
-    from hangscope._capture.many import Captured
-    from hangscope._capture.processes import Process
+    from hangscope._live.many import Captured
+    from hangscope._live.processes import Process
     from hangscope._snapshot.model import Snapshot
 
 _Result = tuple[list[tuple[str, "Snapshot"]], list[tuple[str, str]]]
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def describe(process: "Process") -> str:
-    from hangscope._capture.evidence.process import describe_process
+    from hangscope._live.evidence.process import describe_process
 
     rank = None
     with suppress(OSError):
@@ -76,8 +76,8 @@ def describe(process: "Process") -> str:
 def quiet_capture(arguments: argparse.Namespace, cancelled: threading.Event) -> Callable[[int, Path], "Snapshot"]:
     from functools import partial
 
-    from hangscope._capture.debugger import capture_process, find_cuda_gdb
     from hangscope._diagnose.engine import diagnose
+    from hangscope._live.debugger import capture_process, find_cuda_gdb
 
     find_cuda_gdb(arguments.cuda_gdb)
     return partial(
@@ -93,10 +93,10 @@ def quiet_capture(arguments: argparse.Namespace, cancelled: threading.Event) -> 
 def _on_this_node(arguments: argparse.Namespace, folder: Path) -> _Result:
     import os
 
-    from hangscope._capture.many import capture_each, snapshot_name
-    from hangscope._capture.pipe_dump import dump_together
-    from hangscope._capture.processes import gpu_processes, own_pids
     from hangscope._cli.attach_pipe import confirm, dump_options
+    from hangscope._live.many import capture_each, snapshot_name
+    from hangscope._live.pipe_dump import dump_together
+    from hangscope._live.processes import gpu_processes, own_pids
 
     processes = gpu_processes(own_pids())
     if not processes:
@@ -122,8 +122,8 @@ def _tell(captured: "Captured") -> None:
 
 
 def _on_slurm_nodes(arguments: argparse.Namespace, folder: Path) -> _Result:
-    from hangscope._capture.files import open_snapshot
-    from hangscope._capture.slurm import find_job, gather_from_nodes
+    from hangscope._live.slurm import find_job, gather_from_nodes
+    from hangscope._read.files import open_snapshot
 
     job = find_job(str(arguments.slurm))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

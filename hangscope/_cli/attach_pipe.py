@@ -9,7 +9,7 @@ from hangscope._cli.console import say
 from hangscope._errors import HangscopeError
 
 if TYPE_CHECKING:
-    from hangscope._capture.pipe_dump import DumpOptions
+    from hangscope._live.pipe_dump import DumpOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from contextlib import closing
 
-    from hangscope._capture.pipe_dump import PipeDump
-    from hangscope._capture.processes import find_process
     from hangscope._cli.output import report
+    from hangscope._live.pipe_dump import PipeDump
+    from hangscope._live.processes import find_process
 
     process = find_process(arguments.pid)
     path = arguments.output
@@ -47,8 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def dump_options(arguments: argparse.Namespace) -> "DumpOptions":
-    from hangscope._capture.pipe_dump import DumpOptions
     from hangscope._diagnose.engine import diagnose
+    from hangscope._live.pipe_dump import DumpOptions
 
     return DumpOptions(
         diagnose,
@@ -63,7 +63,7 @@ def dump_options(arguments: argparse.Namespace) -> "DumpOptions":
 
 def confirm(arguments: argparse.Namespace) -> bool:
     """States the price, and asks where somebody is there to answer. Raises on a no."""
-    from hangscope._capture.pipe import COST
+    from hangscope._live.pipe import COST
 
     say(COST)
     if not arguments.yes and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from hangscope._capture.inputs import Inputs
+    from hangscope._read.inputs import Inputs
 
     output = arguments.output
     refuse_to_overwrite([output], (*arguments.paths, *arguments.include, arguments.kernel_log))
@@ -68,7 +68,7 @@ def pack(
 
 
 def _with_baseline(captures: Iterable[tuple[str, "Snapshot"]]) -> Iterator[tuple[str, "Snapshot"]]:
-    from hangscope._capture.baseline import record_baseline
+    from hangscope._live.baseline import record_baseline
 
     for source, snapshot in captures:
         if snapshot.source:

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from importlib import resources
 
-    from hangscope._capture.files import open_snapshot
+    from hangscope._read.files import open_snapshot
 
     with resources.as_file(resources.files("hangscope.sample_dumps") / _SAMPLE) as path:
         snapshot = open_snapshot(path)

@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from hangscope._capture.processes import find_process
-    from hangscope._capture.readiness import FAILED, run_checks
+    from hangscope._live.processes import find_process
+    from hangscope._live.readiness import FAILED, run_checks
     from hangscope._report.templating import render_text
 
     if arguments.pid:

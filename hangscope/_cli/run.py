@@ -68,8 +68,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _prepare_dumps(shelf: "Shelf") -> Path:
-    from hangscope._capture.dump_settings import check_usable, settings_of
-    from hangscope._capture.pipe import COST
+    from hangscope._live.dump_settings import check_usable, settings_of
+    from hangscope._live.pipe import COST
 
     check_usable(settings_of(os.environ))
     folder = shelf.private_folder("dumps-")
@@ -78,7 +78,7 @@ def _prepare_dumps(shelf: "Shelf") -> Path:
 
 
 def _variables(dumps: Path | None) -> dict[str, str]:
-    from hangscope._capture.dump_settings import armed
+    from hangscope._live.dump_settings import armed
 
     return armed(os.environ, dumps) if dumps else dict(os.environ)
 
@@ -92,8 +92,8 @@ def _watch(
     stop: threading.Event,
 ) -> None:
     """The engine is loaded here, once the job runs, so that it neither delays the job nor stops it by failing."""
-    from hangscope._capture.debugger import find_cuda_gdb
-    from hangscope._capture.processes import find_process
+    from hangscope._live.debugger import find_cuda_gdb
+    from hangscope._live.processes import find_process
     from hangscope._watch.routes import DebuggerRoute, PipeRoute
     from hangscope._watch.signs import file_marks
 

@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from hangscope._capture import slurm_lines as lines
-from hangscope._capture.many import Captured, capture_each, explain, snapshot_name
-from hangscope._capture.processes import gpu_processes
-from hangscope._capture.slurm import job_pids
 from hangscope._cli.attach_many import describe, quiet_capture
 from hangscope._cli.console import stop_on_signal
 from hangscope._errors import HangscopeError
+from hangscope._live import slurm_lines as lines
+from hangscope._live.many import Captured, capture_each, explain, snapshot_name
+from hangscope._live.processes import gpu_processes
+from hangscope._live.slurm import job_pids
 
 
 class _Node:

@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from hangscope._capture.debugger import find_cuda_gdb
-    from hangscope._capture.processes import can_inspect, find_process
+    from hangscope._live.debugger import find_cuda_gdb
+    from hangscope._live.processes import can_inspect, find_process
     from hangscope._watch.routes import DebuggerRoute
     from hangscope._watch.signs import output_marks
 

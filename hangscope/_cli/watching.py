@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TextIO
 from hangscope._cli.console import positive_integer, positive_seconds, say
 
 if TYPE_CHECKING:
-    from hangscope._capture.many import Captured
-    from hangscope._capture.processes import Process
+    from hangscope._live.many import Captured
+    from hangscope._live.processes import Process
     from hangscope._watch.routes import DebuggerRoute, PipeRoute
     from hangscope._watch.shelf import Shelf
     from hangscope._watch.signs import Sign

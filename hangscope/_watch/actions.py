@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hangscope._capture.processes import Process
 from hangscope._diagnose.engine import diagnose
+from hangscope._live.processes import Process
 from hangscope._snapshot.model import Snapshot
 
 # A healthy job can look like either of these for a long time.

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from enum import Enum
 from typing import Any
 
-from hangscope._capture.evidence.gpus import query_gpus
 from hangscope._errors import HangscopeError
+from hangscope._live.evidence.gpus import query_gpus
 
 _NVML_SECONDS = 10
 _FULL_PERCENT = 99

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from hangscope._capture.debugger import capture_process
-from hangscope._capture.many import Captured, Say, capture_each, snapshot_name
-from hangscope._capture.pipe import COST
-from hangscope._capture.pipe_dump import DumpOptions, dump_together
-from hangscope._capture.processes import Process
 from hangscope._diagnose.engine import diagnose
 from hangscope._diagnose.progress import compare
+from hangscope._live.debugger import capture_process
+from hangscope._live.many import Captured, Say, capture_each, snapshot_name
+from hangscope._live.pipe import COST
+from hangscope._live.pipe_dump import DumpOptions, dump_together
+from hangscope._live.processes import Process
 from hangscope._snapshot.model import Snapshot
 from hangscope._watch.alarm import Alarm
 from hangscope._watch.load import Load, gpu_load

@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from hangscope._capture.room import check_folder
 from hangscope._errors import HangscopeError
+from hangscope._live.room import check_folder
 
 _PREFIX = "stall-"
 

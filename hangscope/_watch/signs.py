@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from hangscope._capture.evidence.procfs import read_text
-from hangscope._capture.processes import family
+from hangscope._live.evidence.procfs import read_text
+from hangscope._live.processes import family
 from hangscope._watch.streams import shows_writes
 
 Sign = Callable[[], object]

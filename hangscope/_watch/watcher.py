@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hangscope._capture.debugger import attach_failure
-from hangscope._capture.many import Captured, explain
-from hangscope._capture.processes import Process, family, gpu_processes
-from hangscope._capture.readiness import FAILED, check_ptrace
+from hangscope._live.debugger import attach_failure
+from hangscope._live.many import Captured, explain
+from hangscope._live.processes import Process, family, gpu_processes
+from hangscope._live.readiness import FAILED, check_ptrace
 from hangscope._watch.actions import end_processes, grounds_to_kill, run_command
 from hangscope._watch.load import Load, gpu_load
 from hangscope._watch.routes import DebuggerRoute, Look, Outcome, PipeRoute, Scene

@@ -11,7 +11,7 @@ import pytest
 from attach.targets import Target
 from toolchain import HANGSCOPE, cuda_gdb, hangscope
 
-from hangscope._capture.files import open_snapshot
+from hangscope._read.files import open_snapshot
 
 LIBC = ctypes.CDLL(None)
 PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS, CAP_SYS_PTRACE = 22, 24, 38, 19

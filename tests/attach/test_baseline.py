@@ -6,10 +6,10 @@ import pytest
 from stage import answer, core, mismatch
 from toolchain import cuda_gdb, hangscope_json
 
-from hangscope._capture.baseline import record_baseline
-from hangscope._capture.debugger import open_core_via_cuda_gdb
-from hangscope._capture.files import open_snapshot
 from hangscope._diagnose.engine import diagnose
+from hangscope._live.baseline import record_baseline
+from hangscope._live.debugger import open_core_via_cuda_gdb
+from hangscope._read.files import open_snapshot
 from hangscope._snapshot.store import save_snapshot
 
 

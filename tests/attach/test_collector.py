@@ -12,12 +12,12 @@ from stage import answer, core, mismatch
 from stage.case import SYNC, SYNC_SIZE
 from toolchain import cuda_gdb, hangscope_json
 
-from hangscope._capture.baseline import record_baseline
-from hangscope._capture.debugger import open_core_via_cuda_gdb
-from hangscope._capture.debugger.core_dump import write_core
-from hangscope._capture.debugger.session import Session
-from hangscope._capture.files import open_snapshot
 from hangscope._errors import HangscopeError
+from hangscope._live.baseline import record_baseline
+from hangscope._live.debugger import open_core_via_cuda_gdb
+from hangscope._live.debugger.core_dump import write_core
+from hangscope._live.debugger.session import Session
+from hangscope._read.files import open_snapshot
 from hangscope._snapshot.model import GLOBAL, Thread
 
 
@@ -69,8 +69,8 @@ def test_it_reads_what_the_core_holds(version, case):
 
 
 def test_the_kernel_is_found_with_no_symbol_and_no_stack(monkeypatch):
-    monkeypatch.setattr("hangscope._capture.debugger.code._IMAGE", re.compile("never printed"))
-    monkeypatch.setattr("hangscope._capture.debugger.source.DebuggerSource.return_addresses", lambda *_: None)
+    monkeypatch.setattr("hangscope._live.debugger.code._IMAGE", re.compile("never printed"))
+    monkeypatch.setattr("hangscope._live.debugger.source.DebuggerSource.return_addresses", lambda *_: None)
     path = core("init-races-arrival", 90, "-G")
     with open_core_via_cuda_gdb(path, cuda_gdb()) as ours:
         assert comparable(ours.grids[0]) == comparable(open_snapshot(path).grids[0])

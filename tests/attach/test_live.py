@@ -10,10 +10,10 @@ import pytest
 from attach.targets import wait_for
 from toolchain import CUDA_GDB_VERSIONS, cuda_gdb
 
-from hangscope._capture.debugger import attach_failure, capture_process, find_cuda_gdb
-from hangscope._capture.debugger.target import thread_states
-from hangscope._capture.files import open_snapshot
 from hangscope._errors import HangscopeError
+from hangscope._live.debugger import attach_failure, capture_process, find_cuda_gdb
+from hangscope._live.debugger.target import thread_states
+from hangscope._read.files import open_snapshot
 
 
 def capture(target, path, version="12.9", analyse=lambda snapshot: None, **options):

@@ -8,9 +8,9 @@ from stage import answer, core, mismatch
 from stage.case import SYNC, SYNC_SIZE
 from toolchain import cuda_gdb, hangscope, hangscope_json
 
-from hangscope._capture.debugger import capture_process
-from hangscope._capture.debugger.positions import read_positions
-from hangscope._capture.files import open_snapshot
+from hangscope._live.debugger import capture_process
+from hangscope._live.debugger.positions import read_positions
+from hangscope._read.files import open_snapshot
 from hangscope._snapshot.model import GLOBAL
 
 FAR_FROM_ANY_POINTER = SYNC + SYNC_SIZE - 4
@@ -53,7 +53,7 @@ def test_what_the_analysis_reads_is_saved_after_the_baseline(debugger_of, start,
 def test_a_capture_cut_short_keeps_its_threads_and_is_marked(debugger_of, start, path, monkeypatch):
     cancel = threading.Event()
     monkeypatch.setattr(
-        "hangscope._capture.debugger.collector.read_positions", lambda *given: (read_positions(*given), cancel.set())
+        "hangscope._live.debugger.collector.read_positions", lambda *given: (read_positions(*given), cancel.set())
     )
     program = debugger_of("victim-kernel", 90)
     capture_process(start("driver").pid, path, analyse=print, cuda_gdb=program, cancel=cancel)

@@ -10,8 +10,8 @@ import pytest
 from attach.targets import wait_for
 from toolchain import HANGSCOPE, cuda_gdb
 
-from hangscope._capture.debugger import attach_failure, capture_process
-from hangscope._capture.files import open_snapshot
+from hangscope._live.debugger import attach_failure, capture_process
+from hangscope._read.files import open_snapshot
 
 DIRTY_HEAP = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"
 
@@ -73,7 +73,7 @@ def test_a_deadline_in_mid_attach(version, library, start, path, hold):
 
 
 def test_a_cuda_gdb_that_stays_busy_is_never_killed(start, path, hold, monkeypatch):
-    monkeypatch.setattr("hangscope._capture.debugger.attachment._DETACH_SECONDS", 0)
+    monkeypatch.setattr("hangscope._live.debugger.attachment._DETACH_SECONDS", 0)
     target = start("driver", HOLD_ATTACH=str(hold), ATTACH_ERROR="10")
 
     def interrupt_in_mid_attach():
@@ -93,7 +93,7 @@ def test_output_that_nobody_is_left_to_read_does_not_keep_the_target_paused(star
     target = start()
     script = f"""
 import os, time
-from hangscope._capture.debugger.session import Session
+from hangscope._live.debugger.session import Session
 session = Session({str(cuda_gdb())!r}, time.monotonic() + 60)
 session.ask("-target-attach {target.pid}")
 session.send(*["-data-read-memory-bytes $pc 50000"] * 30)

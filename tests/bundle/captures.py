@@ -8,8 +8,8 @@ import zstandard
 from kernel_logs import START, at, page_fault, xid
 from stage import core
 
-from hangscope._capture.baseline import record_baseline
-from hangscope._capture.files import open_snapshot
+from hangscope._live.baseline import record_baseline
+from hangscope._read.files import open_snapshot
 from hangscope._report.document import diagnose_or_warn
 from hangscope._snapshot.model import HostFrame, HostThread
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toolchain import hangscope
 
-from hangscope._capture.bundle import read_bundle
 from hangscope._errors import HangscopeError
+from hangscope._read.bundle import read_bundle
 from hangscope._report.bundle import write_bundle
 from hangscope._snapshot import bundle_format
 

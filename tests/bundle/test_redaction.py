@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from stage import core
 from toolchain import hangscope, hangscope_json
 
-from hangscope._capture.files import open_snapshot
+from hangscope._read.files import open_snapshot
 from hangscope._report.bundle import write_bundle
 from hangscope._report.bundle_members import markdown_text
 from hangscope._report.redact_text import Redactor

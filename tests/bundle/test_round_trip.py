@@ -8,8 +8,8 @@ from bundle.captures import attached, comparable, members, staged
 from stage import answer, core, mismatch
 from toolchain import hangscope, hangscope_json
 
-from hangscope._capture.files import open_snapshot, open_snapshots
 from hangscope._errors import HangscopeError
+from hangscope._read.files import open_snapshot, open_snapshots
 from hangscope._report.bundle import write_bundle
 from hangscope._report.document import build_document
 from hangscope._snapshot.model import Snapshot

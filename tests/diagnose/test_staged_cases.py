@@ -6,7 +6,7 @@ import pytest
 import stage
 from diagnosis import document_of, findings_of, staged
 
-from hangscope._capture.baseline import record_baseline
+from hangscope._live.baseline import record_baseline
 from hangscope._report.text import render_report
 from hangscope._snapshot.store import read_snapshot, write_snapshot
 

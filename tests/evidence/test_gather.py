@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 from kernel_logs import xid
 
-from hangscope._capture.evidence import gather, read_environment
-from hangscope._capture.evidence.environment import allowed_environment
-from hangscope._capture.evidence.libraries import loaded_libraries
-from hangscope._capture.evidence.process import describe_process
-from hangscope._capture.evidence.python_stacks import python_stacks
-from hangscope._capture.evidence.threads import sample_threads
 from hangscope._diagnose.host import describe_thread
 from hangscope._errors import HangscopeError
+from hangscope._live.evidence import gather, read_environment
+from hangscope._live.evidence.environment import allowed_environment
+from hangscope._live.evidence.libraries import loaded_libraries
+from hangscope._live.evidence.process import describe_process
+from hangscope._live.evidence.python_stacks import python_stacks
+from hangscope._live.evidence.threads import sample_threads
 
 
 @pytest.fixture

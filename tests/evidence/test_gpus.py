@@ -1,7 +1,7 @@
 import pytest
 
-from hangscope._capture.evidence import gather, query_gpus
 from hangscope._errors import HangscopeError
+from hangscope._live.evidence import gather, query_gpus
 
 
 def test_a_lost_gpu_does_not_hide_the_healthy_one(nvml):

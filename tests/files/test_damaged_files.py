@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hangscope import HangscopeError, diagnose, open_dump
-from hangscope._capture.core_layout import Kind
+from hangscope._read.core_layout import Kind
 from hangscope._report.document import build_document
 from hangscope._report.text import render_report
 from hangscope._snapshot.model import HostFrame, HostThread

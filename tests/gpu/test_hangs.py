@@ -9,8 +9,8 @@ import pytest
 from attach.targets import Target, wait_for
 from toolchain import HANGSCOPE, hangscope, hangscope_json
 
-from hangscope._capture.files import open_snapshot
 from hangscope._diagnose.engine import diagnose
+from hangscope._read.files import open_snapshot
 
 pytestmark = pytest.mark.gpu
 

@@ -10,7 +10,7 @@ import pytest
 from toolchain import HANGSCOPE, hangscope, hangscope_json
 from watch.jobs import ARMED, causes
 
-from hangscope._capture.pipe import find_pipe
+from hangscope._live.pipe import find_pipe
 
 pytestmark = pytest.mark.gpu
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from stage import core
 from toolchain import ROOT, cuda_gdb
 
-from hangscope._capture.log import read_log
+from hangscope._read.log import read_log
 
 SCRIPT = ROOT / "gdb_scripts" / "collect.gdb"
 TABLES = [f"info cuda {table}" for table in ("devices", "kernels", "blocks", "threads", "warps", "lanes")]

@@ -4,8 +4,8 @@ from gdb_logs import TABLES, read, state, typed
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hangscope._capture.log import lines, read_log, read_log_archive
 from hangscope._errors import HangscopeError
+from hangscope._read.log import lines, read_log, read_log_archive
 from hangscope._report.next_commands import next_commands
 from hangscope._snapshot.checks import launch_problem
 from hangscope._snapshot.store import read_snapshot, write_snapshot

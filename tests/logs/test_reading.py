@@ -8,9 +8,9 @@ from damage import DAMAGE, PAGER
 from gdb_logs import TABLES, assert_agrees_with_core, read, state, typed
 from stage import core
 
-from hangscope._capture.files import open_snapshot
-from hangscope._capture.log import read_log, read_log_archive
 from hangscope._errors import HangscopeError
+from hangscope._read.files import open_snapshot
+from hangscope._read.log import read_log, read_log_archive
 from hangscope._snapshot.model import GLOBAL, Space, Thread
 from hangscope._snapshot.store import read_snapshot, write_snapshot
 

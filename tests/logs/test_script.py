@@ -5,7 +5,7 @@ from gdb_logs import SCRIPT, assert_agrees_with_core, collected, logged, read, t
 from stage import core
 from toolchain import CUDA_GDB_VERSIONS, cuda_gdb, hangscope
 
-from hangscope._capture.files import open_snapshot
+from hangscope._read.files import open_snapshot
 from hangscope._report.next_commands import next_commands
 from hangscope._snapshot.model import GLOBAL, Space, Thread
 

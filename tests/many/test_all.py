@@ -8,8 +8,8 @@ from many.sandbox import Sandbox
 from toolchain import HANGSCOPE, cuda_gdb, hangscope_json
 from watch.jobs import ARMED, JOB, causes, cores
 
-from hangscope._capture.many import capture_each, snapshot_name
-from hangscope._capture.processes import find_process
+from hangscope._live.many import capture_each, snapshot_name
+from hangscope._live.processes import find_process
 
 ALL = (*HANGSCOPE, "attach", "--all", "--json", "-o", "ranks")
 

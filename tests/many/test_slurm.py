@@ -12,8 +12,8 @@ from many.sandbox import Sandbox
 from toolchain import HANGSCOPE, hangscope_json
 from watch.jobs import JOB, Bench, cores, until
 
-from hangscope._capture import slurm_lines as lines
-from hangscope._capture.slurm import Receiver
+from hangscope._live import slurm_lines as lines
+from hangscope._live.slurm import Receiver
 
 
 @pytest.fixture(scope="module")

@@ -68,7 +68,7 @@ def test_the_text_gives_a_fix_and_exits_with_0(bench):
 
 
 def test_every_result_has_its_wording():
-    source = (ROOT / "hangscope/_capture/readiness.py").read_text()
+    source = (ROOT / "hangscope/_live/readiness.py").read_text()
     wording = (ROOT / "templates/doctor_check.txt.j2").read_text()
     cases = {f"{name}/{result}" for name, result in re.findall(r'_check\("([^"]+)", [A-Z]+, "([^"]+)"', source)}
     assert len(cases) > 20 and cases <= set(re.findall(r'case == "([^"]+)"', wording))

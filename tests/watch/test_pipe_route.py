@@ -11,7 +11,7 @@ import stage
 from toolchain import hangscope_json
 from watch.jobs import ARMED, JOB, causes, until
 
-from hangscope._capture.pipe import find_pipe
+from hangscope._live.pipe import find_pipe
 
 FLAGS = "CUDA_COREDUMP_GENERATION_FLAGS"
 LOST = "unspecified launch failure"

@@ -1,1 +1,0 @@
-"""Sources of a Snapshot: live processes, GPU cores and cuda-gdb logs."""

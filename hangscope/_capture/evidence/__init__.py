@@ -1,7 +1,0 @@
-"""What surrounds a hang on the host, gathered without stopping the process."""
-
-from hangscope._capture.evidence.environment import read_environment
-from hangscope._capture.evidence.gpus import query_gpus
-from hangscope._capture.evidence.items import gather
-
-__all__ = ["gather", "query_gpus", "read_environment"]

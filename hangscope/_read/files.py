@@ -1,0 +1,90 @@
+"""Opens a file as whatever its content says it is."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from hangscope import _elf
+from hangscope._errors import HangscopeError
+from hangscope._read.core import read_core
+from hangscope._read.unpack import is_compressed, unpacked
+from hangscope._snapshot.model import Snapshot
+from hangscope._snapshot.store import read_snapshot
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Errors within say which file they are about."""
+    try:
+        yield
+    except HangscopeError as error:
+        raise HangscopeError(f"{path}: {error}", error.remedy) from error
+    except OSError as error:
+        raise HangscopeError(f"{path}: {error.strerror or error}") from error
+
+
+def open_unpacked(path: Path, warnings: list[str]) -> BinaryIO:
+    if path.exists() and not path.is_file():
+        raise HangscopeError("it is not a regular file")
+    return unpacked(path.open("rb"), warnings.append)
+
+
+def kind_of(file: BinaryIO) -> str:
+    """One of core, snapshot, archive and text."""
+    start = file.read(512)
+    file.seek(0)
+    header = _elf.parse_header(start)
+    if not start:
+        raise HangscopeError("it is empty")
+    if header and header.machine == _elf.MACHINE_CUDA and header.type == _elf.TYPE_CORE:
+        return "core"
+    if header and header.type == _elf.TYPE_CORE:
+        raise HangscopeError("it is a host core file, which holds no GPU state; a GPU core usually ends in .nvcudmp")
+    if header:
+        raise HangscopeError("it is compiled code, not a dump; `hangscope scan` lists its spin loops")
+    if start.startswith(_elf.MAGIC):
+        raise HangscopeError("it is an ELF file that is cut short, corrupt or not 64-bit")
+    return "snapshot" if start.startswith(b"PK") else "archive" if start[257:262] == b"ustar" else "text"
+
+
+def is_plain_text(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(512)
+            return bool(start) and b"\0" not in start and not is_compressed(start)
+    return False
+
+
+def open_snapshots(path: Path) -> Iterator[tuple[str, Snapshot]]:
+    """Each capture in the file, with its name. Only a bundle can hold several."""
+    warnings: list[str] = []
+    with naming(path):
+        file = open_unpacked(path, warnings)
+        for member, snapshot in _read(file, kind_of(file)):
+            snapshot.warnings[:0] = warnings
+            yield f"{path}:{member}" if member else str(path), snapshot
+
+
+def open_snapshot(path: Path) -> Snapshot:
+    return next(open_snapshots(path))[1]
+
+
+def _read(file: BinaryIO, kind: str) -> Iterator[tuple[str | None, Snapshot]]:
+    if kind == "core":
+        yield None, read_core(file)  # the file stays open for its lazy reads
+        return
+    with file:
+        if kind == "snapshot":
+            yield None, read_snapshot(file)
+            return
+        if kind == "archive":
+            from hangscope._read.bundle import is_bundle, read_bundle
+
+            if is_bundle(file):
+                yield from read_bundle(file)
+                return
+        from hangscope._read.log import read_log, read_log_archive
+
+        yield None, read_log_archive(file) if kind == "archive" else read_log([file])
