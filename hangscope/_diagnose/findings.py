@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from hangscope._diagnose.libraries.nccl_facts import NcclState
 from hangscope._snapshot.model import Dim3
 
 
@@ -104,6 +105,7 @@ class Finding:
     counters: Counters | None = None
     chain: list[Threads] = field(default_factory=list)  # from the furthest victim in a CTA to the root
     code: list[Line] = field(default_factory=list)
+    nccl: NcclState | None = None
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Decoders that restate a finding in the terms of a known library, one module each."""
