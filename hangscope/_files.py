@@ -1,13 +1,16 @@
-"""Writes files that are whole or absent, and private to their owner."""
+"""Writes files that are whole or absent, private to their owner, and that destroy no earlier capture."""
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
 from hangscope._errors import HangscopeError
+
+_LONGEST_STEM = 200  # bytes, which leaves room for a number within a file name's 255
 
 
 @contextmanager
@@ -27,6 +30,46 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             Path(temporary).unlink(missing_ok=True)
     except OSError as error:
         raise HangscopeError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def keeping_earlier(path: Path, say: Callable[[str], None]) -> Iterator[None]:
+    """Moves what is at `path` aside for the block that writes there, and back if the block writes nothing."""
+    if not path.is_file() or not path.stat().st_size:  # an empty file is a script's placeholder
+        yield
+        return
+    aside = _move_aside(path)
+    try:
+        yield
+    finally:
+        if path.exists():
+            say(f"{path} already existed, and the earlier file is now {aside}")
+        else:
+            aside.replace(path)
+
+
+def _move_aside(path: Path) -> Path:
+    try:
+        aside = _claim_name_beside(path)
+        try:
+            return path.replace(aside)
+        except OSError:
+            aside.unlink()
+            raise
+    except OSError as error:
+        raise HangscopeError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _claim_name_beside(path: Path) -> Path:
+    """hang.tar.gz gives hang.earlier-1.tar.gz, which the same programs open."""
+    suffix = ".tar.gz" if path.name.endswith(".tar.gz") else path.suffix
+    stem = os.fsdecode(os.fsencode(path.name.removesuffix(suffix))[:_LONGEST_STEM])
+    numbers = count(1)
+    while True:
+        aside = path.with_name(f"{stem}.earlier-{next(numbers)}{suffix}")
+        with suppress(FileExistsError):
+            aside.touch(0o600, exist_ok=False)
+            return aside
 
 
 def refuse_to_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hangscope._cli.console import say
 from hangscope._cli.output import with_kernel_log
-from hangscope._files import refuse_to_overwrite
+from hangscope._files import keeping_earlier, refuse_to_overwrite
 
 if TYPE_CHECKING:
     from hangscope._snapshot.model import Snapshot
@@ -60,7 +61,10 @@ def pack(
     from hangscope._report.bundle import write_bundle
     from hangscope._report.templating import render_text
 
-    contents = write_bundle(inputs, path, unreadable=unreadable, are_ranks=are_ranks, include=include, redact=redact)
+    with keeping_earlier(path, say):
+        contents = write_bundle(
+            inputs, path, unreadable=unreadable, are_ranks=are_ranks, include=include, redact=redact
+        )
     packed = render_text(
         "bundle/packed.txt.j2", path=path, size=path.stat().st_size, contents=contents, skipped=unreadable
     )
