@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,11 +23,11 @@ class Process(NamedTuple):
     name: str
 
     def is_alive(self) -> bool:
-        found = _identify(self.pid)
+        found = identify(self.pid)
         return found is not None and found.start_ticks == self.start_ticks
 
 
-def _identify(pid: int) -> Process | None:
+def identify(pid: int) -> Process | None:
     with suppress(OSError, IndexError):
         stat = read_stat(f"/proc/{pid}")
         if stat.state not in "ZX":
@@ -36,7 +36,7 @@ def _identify(pid: int) -> Process | None:
 
 
 def find_process(pid: int) -> Process:
-    if process := _identify(pid):
+    if process := identify(pid):
         return process
     raise HangscopeError(f"there is no process {pid}")
 
@@ -45,6 +45,12 @@ def parent_of(pid: int) -> int | None:
     with suppress(OSError, IndexError):
         return int(read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[1]) or None
     return None
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    """The parent first."""
+    while parent := parent_of(pid):
+        yield (pid := parent)
 
 
 def open_files(pid: int) -> dict[Path, str]:
@@ -76,7 +82,7 @@ def _all_pids() -> list[int]:
 
 
 def all_processes() -> list[Process]:
-    return [process for pid in _all_pids() if (process := _identify(pid))]
+    return [process for pid in _all_pids() if (process := identify(pid))]
 
 
 def own_pids() -> list[int]:
@@ -98,7 +104,15 @@ def family(root: int) -> list[Process]:
     pids = [root]
     for pid in pids:
         pids += children.pop(pid, [])
-    return [process for pid in pids if (process := _identify(pid))]
+    return [process for pid in pids if (process := identify(pid))]
+
+
+def may_use_cuda(pid: int) -> bool:
+    """True also where the memory map cannot be read."""
+    with suppress(OSError):
+        files = mapped_files(pid)
+        return not files or any(map(_DRIVER.search, files))
+    return True
 
 
 def gpu_processes(pids: Iterable[int]) -> list[Process]:
@@ -114,4 +128,4 @@ def gpu_processes(pids: Iterable[int]) -> list[Process]:
     opened = [pid for pid in loaded if any(name.startswith(_DEVICE) for name in open_files(pid).values())]
     # A fork, such as a data loader's, inherits the open device and not its mappings.
     users = [pid for pid in opened if pid in mapping or parent_of(pid) not in mapping]
-    return [process for pid in users or loaded if (process := _identify(pid))]
+    return [process for pid in users or loaded if (process := identify(pid))]
