@@ -10,7 +10,7 @@ import pytest
 import toolchain
 from hypothesis import given
 from hypothesis import strategies as st
-from stage import CASES, answer, core, mismatch, run_instruction, simulate, variants
+from stage import CASES, COLLECTIONS, answer, core, instants, mismatch, run_instruction, simulate, variants
 from stage.answers import expectation, standing_polls
 from stage.case import SYNC
 
@@ -113,7 +113,7 @@ def test_every_cause_has_a_hung_case_with_a_healthy_twin():
     assert {CASES[case.twin_of].cause for case in twins} == CAUSES == {case.cause for case in CASES.values()} - {None}
 
 
-@pytest.mark.parametrize(("name", "sm", "opt"), variants())
+@pytest.mark.parametrize(("name", "sm", "opt"), variants(*COLLECTIONS))
 def test_every_variant_builds(name, sm, opt):
     with open(core(name, sm, opt), "rb") as file:
         assert file.read(8) == b"\x7fELF\2\1\1\x33"
@@ -134,6 +134,15 @@ def test_a_hung_kernel_stays_where_it_is(name):
     progress = machine.progress
     machine.run(patience=100)
     assert machine.progress == progress
+
+
+def test_instants_are_distinct_cores_and_repeat_with_their_seed(tmp_path):
+    def cores(seed):
+        return [path.read_bytes() for path in instants("ticket-scan-slow", tmp_path, count=6, seed=seed)]
+
+    first = cores(0)
+    assert len(set(first)) == 6
+    assert cores(0) == first != cores(1)
 
 
 def cases_with_an_awaited_value():

@@ -6,7 +6,7 @@ import shutil
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from stage import CASES, answer, core, variants
+from stage import CASES, COLLECTIONS, answer, core, variants
 
 
 def main():
@@ -16,7 +16,7 @@ def main():
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in CASES]:
         parser.error(f"no such case: {', '.join(unknown)}")
-    chosen = [(name, *build) for name in options.names for build in CASES[name].builds] or variants()
+    chosen = [(name, *build) for name in options.names for build in CASES[name].builds] or variants(*COLLECTIONS)
     options.folder.mkdir(parents=True, exist_ok=True)
     index = options.folder / "answers.json"
     answers = json.loads(index.read_text()) if index.exists() else {}

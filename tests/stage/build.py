@@ -13,7 +13,7 @@ import toolchain
 
 from stage.answers import read_answer
 from stage.case import KERNELS
-from stage.cases import CASES
+from stage.cases import CASES, DEFINED_IN
 from stage.core_writer import CoreWriter
 from stage.gpus import GPUS
 from stage.simulator.machine import Machine
@@ -29,9 +29,11 @@ def digest(paths):
 
 
 @cache
-def cache_folder():
-    sources = [path for pattern in ("*.py", "*.cu", "*.cuh") for path in Path(__file__).parent.rglob(pattern)]
-    return BUILT / f"stage-{digest(sources)}"
+def cache_folder(name):
+    """Named after all that a case's core depends on, so that a change to other cases leaves it in place."""
+    stager = Path(__file__).parent
+    shared = [*stager.glob("*.py"), *stager.glob("simulator/*.py"), *KERNELS.glob("*.cuh")]
+    return BUILT / f"stage-{digest([*shared, DEFINED_IN[name], CASES[name].source_path])}"
 
 
 def cached(path, produce):
@@ -65,15 +67,19 @@ def load(path, device):
     return Module(path.read_bytes(), listing.read_text(), device)
 
 
-def simulate(name, sm, opt="-O3"):
-    """Returns the machine as it stands when the core is written."""
-    case = CASES[name]
+def launch(case, sm, opt):
+    """Returns the machine before any CTA has started."""
     gpu = dataclasses.replace(GPUS[sm], sms=case.sms or GPUS[sm].sms)
     devices = range(1 + max(launch.device for launch in case.launches))
-    modules = [load(cubin(name, sm, opt), device) for device in devices]
+    modules = [load(cubin(case.name, sm, opt), device) for device in devices]
     # One round of a -G loop can take hundreds of instructions.
-    machine = Machine(gpu, modules, case.launches, case.allocations(), patience=30 if opt == "-G" else 5)
-    case.schedule(machine)
+    return Machine(gpu, modules, case.launches, case.allocations(), patience=30 if opt == "-G" else 5)
+
+
+def simulate(name, sm, opt="-O3"):
+    """Returns the machine as it stands when the core is written."""
+    machine = launch(CASES[name], sm, opt)
+    CASES[name].schedule(machine)
     assert machine.ctas, f"{name} on sm_{sm} {opt} ran to its end"
     return machine
 
@@ -86,7 +92,7 @@ def core(name, sm, opt="-O3"):
     """The path of a staged core, built if need be. It is shared, so copy it before changing it."""
     if opt not in ("-O3", "-G"):
         raise ValueError(f"opt is {opt!r}, and must be '-O3' or '-G'")
-    path = cache_folder() / file_name(name, sm, opt)
+    path = cache_folder(name) / file_name(name, sm, opt)
 
     def produce():
         machine = simulate(name, sm, opt)
@@ -101,6 +107,7 @@ def answer(name, sm, opt="-O3"):
     return json.loads(core(name, sm, opt).with_suffix(".json").read_text())
 
 
-def variants():
-    """Every (case name, sm, "-O3" or "-G"), except those of cases that are built only on request."""
-    return [(name, *build) for name, case in CASES.items() if not case.on_request for build in case.builds]
+def variants(*collections):
+    """Every (case name, sm, "-O3" or "-G") of these collections, or of "base", but for those built on request."""
+    cases = [case for case in CASES.values() if case.collection in (collections or ["base"]) and not case.on_request]
+    return [(case.name, *build) for case in cases for build in case.builds]

@@ -11,8 +11,12 @@ KERNELS = Path(__file__).parent / "kernels"
 IN, OUT, LENGTHS, TABLES, SYNC = 0x7F9C7C000000, 0x7F9C7C100000, 0x7F9C7C200000, 0x7F9C7C300000, 0x7F9C7CD3A600
 SYNC_SIZE = 0x10000
 BATCH = (IN, OUT, LENGTHS)
+OTHER_BATCH = (IN, OUT, LENGTHS + 64)  # for a second launch: its tiles begin at 16
+DATA = 0x7F9C7C400000  # what a loop walks through, and does not wait on; a case allocates it through `memory`
 # A tile so long that its CTA is still working when the core is written.
 SLOW = 400
+# The answers of "base" are exact in every wait. The others settle the cause and the certainty.
+COLLECTIONS = ("base", "hard")
 
 
 class Expectation(enum.Enum):
@@ -38,6 +42,10 @@ def pack(*values):
 
 def words(*values):
     return struct.pack(f"<{len(values)}I", *(value % 2**32 for value in values))
+
+
+def float_bits(value):
+    return struct.unpack("<I", struct.pack("<f", value))[0]
 
 
 def builds(optimised="", debug=""):
@@ -96,10 +104,18 @@ class Case:
     report: str | None = None  # the public hang report that it imitates
     architecture_suffix: str = ""  # "a", as in sm_100a
     on_request: bool = False  # too large for `variants()`
+    collection: str = "base"  # one of COLLECTIONS
+    highest_certainty: str = "proven"  # the most that one capture of it can honestly show
+    outsider_will_write: bool = False  # healthy, though it cannot move here: the core lacks the writer
+    counters: dict | None = None  # the `base` and `length` of the array that is polled
 
     def __post_init__(self):
         if isinstance(self.launches, Launch):
             object.__setattr__(self, "launches", [self.launches])
+
+    @property
+    def is_healthy(self):
+        return self.cause is None or self.outsider_will_write
 
     @property
     def source_path(self):

@@ -1,6 +1,9 @@
 """Constant bank 0: what the driver tells a kernel about its launch, then the parameters."""
 
+import io
 import struct
+
+from elftools.elf.elffile import ELFFile
 
 from stage.simulator.memory import LOCAL_WINDOW, SHARED_WINDOW, STACK_TOP
 
@@ -20,3 +23,11 @@ def bank_zero(sm, grid, block, launch):
     offset = 0x254 if sm >= 100 else 0x44 if sm >= 90 else 0x8C
     struct.pack_into("<2I", bank, offset, *divmod(launch.cooperative_workspace, 2**32))
     return bytes(bank)
+
+
+def own_banks(image, kernel_name):
+    """Bank 2, where a kernel has one to itself, holds its jump tables and the addresses of functions."""
+    name = f".nv.constant2.{kernel_name}"
+    if f"{name}\0".encode() not in image:
+        return {}
+    return {2: ELFFile(io.BytesIO(image)).get_section_by_name(name).data()}
