@@ -3,13 +3,18 @@
 import argparse
 import gc
 import importlib
+import io
+import logging
 import os
 import sys
+import threading
 from collections.abc import Sequence
 
 from hangscope import __version__
+from hangscope._cli.console import add_verbose_argument, say, say_error, start_log
 from hangscope._errors import HangscopeError
-from hangscope._text import printable
+
+_log = logging.getLogger(__name__)
 
 # Each has a module of its name with `add_arguments(parser)` and `run(arguments) -> int`.
 # Those modules import the engine inside `run`, which keeps --help quick.
@@ -30,12 +35,15 @@ COMMANDS = {
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hangscope", description="Explains why a CUDA kernel hangs.")
     parser.add_argument("--version", action="version", version=f"hangscope {__version__}")
+    parser.add_argument("-v", dest="verbose", action="store_true", help=argparse.SUPPRESS)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    chosen = next((word for word in words if word != "-v"), None)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if name in words[:1]:
+        if name == chosen:
             module = importlib.import_module(f"hangscope._cli.{name}")
             module.add_arguments(command)
+            add_verbose_argument(command)
             command.set_defaults(run=module.run, parser=command)
     return parser
 
@@ -43,20 +51,51 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
     arguments = _parser(words).parse_args(words)
+    if arguments.verbose:
+        start_log()
+    _log.info("hangscope %s, Python %s", __version__, sys.version.split()[0])
     gc.set_threshold(100_000)  # an analysis makes many objects and frees few, so frequent collections only cost time
+    threading.excepthook = _explain_thread_failure
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = arguments.run(arguments)
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
         return status
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except HangscopeError as error:
-        print(f"hangscope: {printable(error)}", file=sys.stderr)
-        if error.remedy:
-            print(f"  {printable(error.remedy)}", file=sys.stderr)
-    except OSError as error:
-        subject = f"{error.filename}: " if error.filename else ""
-        print(f"hangscope: {printable(subject)}{error.strerror or error}", file=sys.stderr)
-    except KeyboardInterrupt:
-        print("hangscope: interrupted", file=sys.stderr)
+    except (Exception, KeyboardInterrupt) as error:
+        _explain(error)
+    _flush_or_abandon_stdout()
     return 1
+
+
+def _explain(error: BaseException) -> None:
+    _log.info("the command failed", exc_info=error)
+    if isinstance(error, BrokenPipeError):  # the reader has seen all that it wants
+        return
+    if isinstance(error, HangscopeError):
+        say_error(error)
+    elif isinstance(error, OSError):
+        subject = f"{error.filename}: " if error.filename else ""
+        say(f"{subject}{error.strerror or error}")
+    elif isinstance(error, KeyboardInterrupt):
+        say("interrupted")
+    elif isinstance(error, MemoryError):
+        say("out of memory")
+    else:
+        hint = "" if _log.isEnabledFor(logging.INFO) else "; run it again with -v for the traceback"
+        say(f"internal error ({type(error).__name__}: {error}){hint}")
+
+
+def _explain_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    if failure.exc_value and not isinstance(failure.exc_value, SystemExit):
+        _explain(failure.exc_value)
+
+
+def _flush_or_abandon_stdout() -> None:
+    """Python flushes once more as it exits, and would complain of the same failure."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

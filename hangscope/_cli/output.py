@@ -2,16 +2,23 @@
 
 import argparse
 import json
+import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice, tee
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
+
+from hangscope._cli.console import say
+from hangscope._errors import HangscopeError
+from hangscope._files import keeping_earlier
 
 if TYPE_CHECKING:
     from hangscope._snapshot.model import Snapshot
 
-FOUND = 3
+FOUND, CAPTURE_FAILED = 3, 4
+_log = logging.getLogger(__name__)
 
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +28,11 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--kernel-log", type=Path, metavar="FILE", help="relate the Xids in this kernel log to the hang"
     )
-    parser.add_argument("--exit-code", action="store_true", help=f"exit with {FOUND} if there is a finding")
+    parser.add_argument(
+        "--exit-code",
+        action="store_true",
+        help=f"exit with {FOUND} for a finding or a suspect rank, else with {CAPTURE_FAILED} if a capture failed",
+    )
 
 
 def report(
@@ -37,20 +48,70 @@ def report(
     inputs = chain(list(islice(opened, 1)), opened)
     inputs, for_bundle = tee(inputs) if arguments.bundle else (inputs, iter(()))
     from hangscope._report.document import build_document
-    from hangscope._report.text import load_templates, render_report
+    from hangscope._report.text import load_templates
 
     load_templates(for_text=not arguments.json)
     document = build_document(inputs, unreadable, are_ranks=are_ranks)
-    print(json.dumps(document) + "\n" if arguments.json else render_report(document), end="", file=stream or sys.stdout)
+    _log.info("captures analysed: %d, findings: %d", len(document["captures"]), len(document["findings"]))
+    files: dict[Path, Callable[[], None]] = {}
     if arguments.html:
-        from hangscope._report.html import write_html
-
-        write_html(document, arguments.html)
+        files[arguments.html] = partial(_write_page, document, arguments.html)
     if arguments.bundle:
         from hangscope._cli.bundle import pack
 
-        pack(list(for_bundle), arguments.bundle, unreadable=unreadable, are_ranks=are_ranks)
-    return FOUND if arguments.exit_code and document["findings"] else 0
+        files[arguments.bundle] = partial(
+            pack, for_bundle, arguments.bundle, unreadable=unreadable, are_ranks=are_ranks
+        )
+    _deliver(partial(_print, document, arguments.json, stream or sys.stdout), files)
+    return exit_status(document) if arguments.exit_code else 0
+
+
+def exit_status(document: dict[str, Any]) -> int:
+    if document["findings"] or (document["ranks"] or {}).get("suspects"):
+        return FOUND
+    superseded = {step["earlier"] for step in document["progress"]}
+    latest = (capture for index, capture in enumerate(document["captures"]) if index not in superseded)
+    return CAPTURE_FAILED if any(capture["gpu_state"] == "unknown" for capture in latest) else 0
+
+
+def _print(document: dict[str, Any], as_json: bool, stream: TextIO | None) -> None:
+    from hangscope._report.text import render_report
+
+    if stream is None:
+        raise HangscopeError("cannot print the report: standard output is closed")
+    stream.write(json.dumps(document) + "\n" if as_json else render_report(document))
+    stream.flush()
+
+
+def _write_page(document: dict[str, Any], path: Path) -> None:
+    from hangscope._report.html import write_html
+
+    with keeping_earlier(path, say):
+        write_html(document, path)
+
+
+def _deliver(print_report: Callable[[], None], files: dict[Path, Callable[[], None]]) -> None:
+    """One form of the report that fails costs none of the others. The last failure is raised."""
+    failures: list[Exception] = []
+    written: list[str] = []
+    try:
+        print_report()
+    except Exception as error:
+        failures.append(error)
+    for path, write in files.items():
+        _log.info("writing %s", path)
+        try:
+            write()
+            written.append(str(path))
+        except Exception as error:
+            failures.append(error)
+    if not failures:
+        return
+    for failure in failures[:-1]:
+        say(str(failure))
+    if written:
+        say(f"not all of the report could be delivered, but it is whole in {' and '.join(written)}")
+    raise failures[-1]
 
 
 def with_kernel_log(inputs: Iterable[tuple[str, "Snapshot"]], path: Path | None) -> Iterator[tuple[str, "Snapshot"]]:
@@ -60,6 +121,9 @@ def with_kernel_log(inputs: Iterable[tuple[str, "Snapshot"]], path: Path | None)
 
         log = read_log(path)
     for source, snapshot in inputs:
+        _log.info(
+            "read %s: %s, GPU state %s, kernels: %d", source, snapshot.origin, snapshot.gpu_state, len(snapshot.grids)
+        )
         if log is not None:
             snapshot.evidence["kernel_log"] = {"value": log}
         yield source, snapshot
