@@ -21,6 +21,7 @@ _log = logging.getLogger(__name__)
 COMMANDS = {
     "attach": "capture a hung process and explain the hang",
     "analyze": "explain a snapshot, GPU core, bundle or cuda-gdb log",
+    "inspect": "look at the threads, registers, memory and code in a capture",
     "demo": "explain a staged sample hang",
     "scan": "list the spin loops and counter races in compiled code",
     "xid": "triage the Xid errors in a kernel log",

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hangscope._report.phrases import FILTERS
+from hangscope._report import filters, phrases
 from hangscope._text import printable
 
 
@@ -17,7 +17,7 @@ def make_environment(**escaping: Any) -> Environment:
         lstrip_blocks=True,
         **escaping,
     )
-    environment.filters.update(FILTERS)
+    environment.filters.update(phrases.FILTERS | filters.FILTERS)
     return environment
 
 

@@ -1,0 +1,51 @@
+"""The fields of an mbarrier's word. NVIDIA does not document them: docs/causes.md says how they are known."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+FIRST_ARCHITECTURE = 80
+_FIRST_WITH_BYTES = 90
+
+
+@dataclass(frozen=True)
+class Mbarrier:
+    """An mbarrier's current phase, and what that still lacks."""
+
+    word: int
+    phase: int  # its parity
+    expected_arrivals: int  # in each phase
+    pending_arrivals: int
+    pending_bytes: int | None  # None before sm_90, which counts none
+
+    @property
+    def is_plausible(self) -> bool:
+        """False for a word that mbarrier.init and arrivals are not expected to leave."""
+        return 0 < self.expected_arrivals < 2**20 and self.pending_arrivals <= self.expected_arrivals
+
+
+def decode_mbarrier(word: int, architecture: int) -> Mbarrier:
+    """Arrivals are stored negated, so that they count up to zero."""
+    older, newer = _layouts()
+    data = word.to_bytes(8, "big")
+    if architecture < _FIRST_WITH_BYTES:
+        fields = older.parse(data)
+        return Mbarrier(word, fields.phase, -fields.expected % 2**30, -fields.pending % 2**31, None)
+    fields = newer.parse(data)
+    return Mbarrier(word, fields.phase, -fields.expected % 2**20, -fields.pending % 2**20, abs(fields.bytes))
+
+
+@cache
+def _layouts() -> tuple[Any, Any]:
+    from construct import Bit, BitsInteger, BitStruct  # slow to load, and few dumps need it
+
+    older = BitStruct("phase" / Bit, "pending" / BitsInteger(31), "expected" / BitsInteger(32))
+    newer = BitStruct(
+        "phase" / Bit,
+        "pending" / BitsInteger(20),
+        "lock" / Bit,
+        "bytes" / BitsInteger(21, signed=True),
+        "expected" / BitsInteger(20),
+        "unused" / Bit,
+    )
+    return older, newer
