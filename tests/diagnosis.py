@@ -18,7 +18,7 @@ def document_of(*snapshots):
 
 def staged(name, sm=None, opt="-O3"):
     """On the case's first architecture, unless another is named."""
-    sm = sm or next(variant[1] for variant in stage.variants() if variant[0] == name)
+    sm = sm or stage.CASES[name].builds[0][0]
     return open_snapshot(stage.core(name, sm, opt))
 
 

@@ -44,6 +44,8 @@ class SuspectStore(Code):
 class Line(Code):
     role: str | None = None  # increment, poll, abort-check, back-edge, store, sync or fault
     threads: int = 0  # how many stand here
+    target: int | None = None  # the offset that a branch goes to
+    in_loop: bool = False
 
 
 @dataclass
@@ -57,6 +59,7 @@ class Threads:
     barrier_count: int | None = None
     gives_up: bool = False
     cta: Dim3 | None = None  # in a chain of waits
+    source: str | None = None  # file:line, where a log shows it
 
 
 @dataclass
@@ -109,6 +112,16 @@ class Finding:
 
 
 @dataclass
+class LoopNote:
+    """Threads of which it is not known whether their loop is slow or endless. This is no finding."""
+
+    ctas: list[Dim3]
+    at: Code
+    code: list[Line]
+    reason: str  # budget, unknown or weak-load
+
+
+@dataclass
 class KernelState:
     kernel: str
     demangled: str
@@ -126,6 +139,8 @@ class KernelState:
     layouts: list[Layout]
     code_problem: str | None
     invalid_for_device: list[str]  # opcodes that this device cannot run
+    unanalysed_warps: int = 0  # they stand in code that was not analysed
+    loops: list[LoopNote] = field(default_factory=list)
 
 
 @dataclass

@@ -51,6 +51,7 @@ def threads_of(party: Party, threads: int | None = None) -> Threads:
         barrier.number if barrier else None,
         barrier.count or None if barrier else None,
         party.gives_up,
+        source=dict(party.launch.grid.source_lines).get(party.pc),
     )
 
 
@@ -97,6 +98,7 @@ def kernel_state(roster: Roster) -> KernelState:
         layouts=sorted(layouts.values(), key=lambda layout: (layout.state != "stuck", -len(layout.ctas))),
         code_problem=launch.code_problem or (None if launch.kernel else "the kernel's code was not captured"),
         invalid_for_device=sorted(opcode for opcode in opcodes if opcode.startswith(_TENSOR_MEMORY_OPCODES)),
+        unanalysed_warps=len({(p.cta, warp) for p in roster.parties if not p.position for warp in p.warps}),
     )
 
 

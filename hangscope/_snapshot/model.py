@@ -80,6 +80,7 @@ class Grid:
     shared_bytes: int | None = None
     complete: bool = True  # False where live threads may be missing from `ctas`
     ctas: list[Cta] = field(default_factory=list)
+    source_lines: list[tuple[int, str]] = field(default_factory=list)  # PCs with their file:line, where a log has them
 
 
 @dataclass
@@ -149,6 +150,7 @@ class Snapshot:
     lane_registers: dict[Thread, Registers] = field(default_factory=dict)
     call_stacks: dict[Thread, list[int]] = field(default_factory=dict)
     memory: dict[Space, Memory] = field(default_factory=dict)
+    host_visible: list[tuple[int, int]] = field(default_factory=list)  # host and managed memory: starts and sizes
     source: Source | None = None
     used_registers: set[tuple[Thread, str]] = field(default_factory=set)  # a bundle keeps only these
     # What was asked for and is not there: the list for the next capture.

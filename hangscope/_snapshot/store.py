@@ -68,6 +68,7 @@ class _Plain:
     host_threads: list[HostThread] = field(default_factory=list)
     evidence: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    host_visible: list[tuple[int, int]] = field(default_factory=list)
 
 
 def save_snapshot(snapshot: Snapshot, path: Path) -> None:
