@@ -1,6 +1,7 @@
 """ELF64 section tables as numpy rows: a GPU core can have 560,000 sections, too many for an object each."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,12 +36,43 @@ class Header(NamedTuple):
     names_section: int
 
 
+@cache
+def _header_layout() -> Any:
+    from construct import Bytes, Int8ul, Int16ul, Int32ul, Int64ul, Struct
+
+    return Struct(
+        "identity" / Bytes(8),
+        "abi_version" / Int8ul,
+        "padding" / Bytes(7),
+        "type" / Int16ul,
+        "machine" / Int16ul,
+        "version" / Int32ul,
+        "entry" / Int64ul,
+        "segments_offset" / Int64ul,
+        "table_offset" / Int64ul,
+        "flags" / Int32ul,
+        "header_size" / Int16ul,
+        "segment_size" / Int16ul,
+        "segment_count" / Int16ul,
+        "section_size" / Int16ul,
+        "section_count" / Int16ul,
+        "names_section" / Int16ul,
+    )
+
+
 def parse_header(data: bytes) -> Header | None:
     """None unless `data` starts with the header of a little-endian ELF64 file."""
     if len(data) < HEADER_SIZE or data[:6] != MAGIC + b"\2\1":
         return None
-    fields = ((8, 1), (16, 2), (18, 2), (40, 8), (48, 4), (60, 2), (62, 2))
-    return Header(*(int.from_bytes(data[at : at + size], "little") for at, size in fields))
+    fields = _header_layout().parse(data[:HEADER_SIZE])
+    return Header(*(fields[name] for name in Header._fields))
+
+
+def with_sections_at(header: bytes, offset: int) -> bytes:
+    """The header of a file that has its section table at `offset`, and no segments."""
+    fields = _header_layout().parse(header)
+    fields.update({"table_offset": offset, "segments_offset": 0, "segment_count": 0})
+    return _header_layout().build(fields)
 
 
 def read_sections(header: Header, read: Reader) -> tuple[Rows, int]:

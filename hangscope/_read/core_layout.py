@@ -67,7 +67,7 @@ _FIELDS: dict[Kind, dict[str, tuple[int, str]]] = {
 SHORTEST_ROW = {Kind.DEVICE: 72, Kind.GRID: 104, Kind.CTA: 20, Kind.WARP: 28, Kind.LANE: 36}
 LONGEST_ROW = 1024
 
-# CUDBGException_t, worded as cuda-gdb's lane table words them.
+# CUDBGException_t, worded as cuda-gdb's lane table words them. It has no words for 11 and 16.
 EXCEPTIONS = {
     1: "Lane Illegal Address",
     2: "Lane User Stack Overflow",
@@ -83,11 +83,27 @@ EXCEPTIONS = {
     12: "Warp Assert",
     13: "Lane Syscall Error",
     14: "Warp Illegal Address",
-    15: "Invalid Managed Memory Access",
+    15: "Non-migratable System-scoped Atomic Access",
     16: "Lane Invalid Atomic Access",
-    17: "Cluster Target Block Not Present",
-    18: "Cluster Out of Range Address",
+    17: "Cluster out of range address",
+    18: "Cluster target block not present",
     19: "Warp Stack Canary",
+    20: "Warp Tensor Memory Access Check",
+    21: "Warp Tensor Memory Leak",
+    22: "Warp Call Requires Newer Driver",
+    23: "Warp Misaligned PC",
+    24: "Warp PC Overflow",
+    25: "Warp Misaligned Register",
+    26: "Warp Illegal Instruction Encoding",
+    27: "Warp Illegal Instruction Parameter",
+    28: "Warp Out of Range Register",
+    29: "Warp Illegal Constant Address Access",
+    30: "Warp MMU Fault",
+    31: "Warp Barrier Arrival Mismatch",
+    32: "Warp Shared Memory Issue",
+    33: "Warp API Stack Error",
+    34: "Warp Block Not Present",
+    35: "Warp User Stack Overflow",
 }
 
 

@@ -26,4 +26,4 @@ def describe_code(snapshot: Snapshot, grid: Grid, *, start_disassembly: bool = F
         grid.name = section.name
         grid.registers_per_thread = grid.registers_per_thread or cubin.registers(section)
         if start_disassembly:
-            prefetch(cubin, section)
+            prefetch(cubin, [section])

@@ -1,25 +1,20 @@
 """The functions and resource needs of a cubin, read without disassembling it."""
 
 import hashlib
-import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
-from hangscope import _elf
-from hangscope._errors import HangscopeError
+from hangscope._sass.image import FUNCTION, Image
+from hangscope._sass.unload import as_compiled, excerpt, loaded_immediates
 
-MAX_SECTIONS = 50_000
-_SYMBOL = np.dtype(
-    [("name", "<u4"), ("info", "u1"), ("other", "u1"), ("section", "<u2"), ("value", "<u8"), ("size", "<u8")]
-)
-_SYMBOL_TABLE, _FUNCTION, _ENTRY_POINT = 2, 2, 0x10
+_ENTRY_POINT = 0x10
 _SIZED_ATTRIBUTE, _REGISTER_COUNT, _ACCELERATED_TARGET = 4, 0x2F, 9
-# DWARF's "set address" holds a load address, which differs between ranks that share a module.
-_SET_ADDRESS = re.compile(rb"\x00\x09\x02.{8}", re.DOTALL)
+_MOST_ATTRIBUTE_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -32,46 +27,52 @@ class CodeSection:
     offset: int
     size: int
     is_kernel: bool
+    index: int  # in the section table
+
+
+@cache
+def _attributes_layout() -> Any:
+    """A section such as .nv.info. Each attribute has two bytes of value, or a length and then its value."""
+    from construct import Bytes, GreedyBytes, GreedyRange, IfThenElse, Int8ul, Int16ul, Prefixed, Struct, this
+
+    value = IfThenElse(this.format == _SIZED_ATTRIBUTE, Prefixed(Int16ul, GreedyBytes), Bytes(2))
+    return GreedyRange(Struct("format" / Int8ul, "kind" / Int8ul, "value" / value))
 
 
 class Cubin:
-    def __init__(self, image: bytes) -> None:
-        header = _elf.parse_header(image)
-        if not header or header.machine != _elf.MACHINE_CUDA:
-            raise HangscopeError("it is not a CUDA ELF image")
+    def __init__(self, image: bytes | memoryview) -> None:
         self.image = image
-        self._header = header
-        self._rows, claimed = _elf.read_sections(header, self._read)
-        if len(self._rows) > MAX_SECTIONS:
-            raise HangscopeError(f"it has {len(self._rows):,} sections, and the limit for a cubin is {MAX_SECTIONS:,}")
-        names = _elf.section_names(header, self._rows, self._read)
-        self._names = [_elf.string_at(names, at) for at in self._rows["name"].tolist()]
-        self._index = {name: index for index, name in reversed(list(enumerate(self._names)))}
+        self._elf = elf = Image(image)
         self.every_section = list(self._code_sections())  # a linked module can hold several of one name
         self.sections: dict[str, CodeSection] = {}
         for section in self.every_section:
             self.sections.setdefault(section.name, section)
-        self._by_address = sorted(self.every_section, key=lambda section: section.address)
-        unread = sum(name.startswith(".text.") for name in self._names) - len(self.every_section)
-        is_whole = len(self._rows) == claimed and ".symtab" in self._index and not unread
+        # The driver loads a function when it is first needed. Until then it has no address.
+        placed = [section for section in self.every_section if section.address or not elf.is_loaded]
+        self._by_address = sorted(placed, key=lambda section: section.address)
+        unread = sum(name.startswith(".text.") for name in elf.names) - len(self.every_section)
+        is_whole = elf.has_every_row and ".symtab" in elf.index and not unread
         self.damage = None if is_whole else "it is cut short or corrupt, so functions may have been missed"
 
     @property
     def architecture(self) -> int:
-        return self._header.flags >> (8 if self._header.abi_version >= 8 else 0) & 0xFF
+        header = self._elf.header
+        return header.flags >> (8 if header.abi_version >= 8 else 0) & 0xFF
 
-    @property
+    @cached_property
     def target(self) -> str:
-        if self._header.abi_version >= 8:
-            specific = any(kind == _ACCELERATED_TARGET and value[0] for kind, value in self._attributes(".nv.compat"))
-            specific = specific or bool(self._header.flags & 0x8)
+        header = self._elf.header
+        if header.abi_version >= 8:
+            specific = header.flags & 0x8 or any(
+                any(value[:1]) for value in self._attributes(".nv.compat", _ACCELERATED_TARGET)
+            )
         else:
-            specific = bool(self._header.flags & 0x800)
+            specific = header.flags & 0x800
         return f"sm_{self.architecture}{'a' if specific else ''}"
 
     @property
     def has_line_table(self) -> bool:
-        return ".debug_line" in self._index
+        return ".debug_line" in self._elf.index
 
     def section_at(self, address: int) -> CodeSection | None:
         index = bisect_right(self._by_address, address, key=lambda section: section.address) - 1
@@ -79,14 +80,18 @@ class Cubin:
         return found if found and address < found.address + found.size else None
 
     def code(self, section: CodeSection) -> bytes:
-        return self._read(section.offset, section.size)
+        return self._elf.content(section.index)
+
+    def excerpt(self, sections: list[CodeSection]) -> bytearray:
+        """An image that nvdisasm can read, with no other code than this."""
+        return excerpt(self._elf, [section.index for section in sections])
+
+    def loaded_immediates(self, section: CodeSection) -> dict[int, int]:
+        return loaded_immediates(self._elf, section.index)
 
     def referred_to_by(self, section: CodeSection) -> list[CodeSection]:
         """The functions that its relocations name, which include all that it calls directly."""
-        numbers: set[int] = set()
-        for prefix, words in ((".rel", 4), (".rela", 6)):
-            data = self._section_bytes(f"{prefix}.text.{section.name}")
-            numbers.update(np.frombuffer(data, "<u4", len(data) // 4)[3::words].tolist())
+        numbers = {relocation.symbol for relocation in self._elf.relocations(section.index)}
         return [self._by_symbol[number] for number in sorted(numbers) if number in self._by_symbol]
 
     @cached_property
@@ -94,61 +99,51 @@ class Cubin:
         return {section.symbol: section for section in self.every_section}
 
     def registers(self, section: CodeSection) -> int | None:
-        for kind, value in self._attributes(".nv.info"):
-            if kind == _REGISTER_COUNT and value[:4] == section.symbol.to_bytes(4, "little"):
-                return int.from_bytes(value[4:8], "little")
-        return None
+        return self._registers_by_symbol.get(section.symbol)
+
+    @cached_property
+    def _registers_by_symbol(self) -> dict[int, int]:
+        counts = self._attributes(".nv.info", _REGISTER_COUNT)
+        return {int.from_bytes(value[:4], "little"): int.from_bytes(value[4:8], "little") for value in counts}
 
     def static_shared_bytes(self, section: CodeSection) -> int:
-        index = self._index.get(f".nv.shared.{section.name}")
-        return 0 if index is None else int(self._rows["size"][index])
+        return self._elf.size_of(f".nv.shared.{section.name}") or 0
 
     def constant_bank_size(self, section: CodeSection) -> int | None:
-        index = self._index.get(f".nv.constant0.{section.name}")
-        return None if index is None else int(self._rows["size"][index])
+        return self._elf.size_of(f".nv.constant0.{section.name}")
 
     def fingerprint(self, sections: list[CodeSection]) -> str:
         """Equal for two images whose disassembly of `sections` is, wherever they were loaded."""
-        digest = hashlib.sha256(self._line_table_digest + self.target.encode())
+        digest = hashlib.sha256(self._shared_digest)
         for section in sections:
-            digest.update(section.name.encode() + b"\0" + self.code(section))
-            for prefix in (".rel", ".rela"):
-                digest.update(self._section_bytes(f"{prefix}.text.{section.name}"))
+            digest.update(section.name.encode() + b"\0" + as_compiled(self._elf, section.index))
+            digest.update(repr(self._elf.relocations(section.index)).encode())
+            digest.update(self._elf.content(self._elf.index.get(f".nv.info.{section.name}")))  # its branch targets
         return digest.hexdigest()
 
     @cached_property
-    def _line_table_digest(self) -> bytes:
-        return hashlib.sha256(_SET_ADDRESS.sub(b"", self._section_bytes(".debug_line"))).digest()
+    def _shared_digest(self) -> bytes:
+        """Of what every function's text depends on: the names that relocations stand for, and the source lines."""
+        digest = hashlib.sha256(self.target.encode())
+        for name in (".strtab", ".debug_line"):
+            digest.update(as_compiled(self._elf, self._elf.index[name]) if name in self._elf.index else b"")
+        return digest.digest()
 
-    def _read(self, offset: int, size: int) -> bytes:
-        return self.image[offset : offset + size]
-
-    def _row_bytes(self, index: int) -> bytes:
-        return self._read(int(self._rows["offset"][index]), int(self._rows["size"][index]))
-
-    def _section_bytes(self, name: str) -> bytes:
-        return self._row_bytes(self._index[name]) if name in self._index else b""
-
-    def _attributes(self, name: str) -> Iterator[tuple[int, bytes]]:
-        data, at = self._section_bytes(name), 0
-        while at + 4 <= len(data):
-            size = int.from_bytes(data[at + 2 : at + 4], "little") if data[at] == _SIZED_ATTRIBUTE else 0
-            yield data[at + 1], data[at + 4 : at + 4 + size] or data[at + 2 : at + 4]
-            at += 4 + size
+    def _attributes(self, name: str, kind: int) -> list[bytes]:
+        data = self._elf.content(self._elf.index.get(name))[:_MOST_ATTRIBUTE_BYTES]
+        return [attribute.value for attribute in _attributes_layout().parse(data) if attribute.kind == kind]
 
     def _code_sections(self) -> Iterator[CodeSection]:
-        tables = np.flatnonzero(self._rows["type"] == _SYMBOL_TABLE)
-        data = self._row_bytes(int(tables[0])) if len(tables) else b""
-        symbols = np.frombuffer(data, _SYMBOL, len(data) // _SYMBOL.itemsize)
+        elf = self._elf
         first_function: dict[int, tuple[int, int, int]] = {}
-        for number in np.flatnonzero(symbols["info"] & 15 == _FUNCTION).tolist():
-            _, _, other, section, value, _ = symbols[number].tolist()
+        for number in np.flatnonzero(elf.symbols["info"] & 15 == FUNCTION).tolist():
+            _, _, other, section, value, _ = elf.symbols[number].tolist()
             first_function[section] = min(first_function.get(section, (2**64, 0, 0)), (value, number, other))
         room = len(self.image)  # sections that overlap would multiply the work
-        for index, name in enumerate(self._names):
+        for index, name in enumerate(elf.names):
             if name.startswith(".text.") and index in first_function:
                 address, number, other = first_function[index]
-                offset, size = int(self._rows["offset"][index]), int(self._rows["size"][index])
+                offset, size = int(elf.rows["offset"][index]), int(elf.rows["size"][index])
                 if offset + size <= len(self.image) and size <= room:
                     room -= size
-                    yield CodeSection(name[6:], number, address, offset, size, bool(other & _ENTRY_POINT))
+                    yield CodeSection(name[6:], number, address, offset, size, bool(other & _ENTRY_POINT), index)

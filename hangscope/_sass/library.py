@@ -1,29 +1,28 @@
 """The functions of one module, disassembled only when they are needed."""
 
 import re
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 from hangscope._sass.cubin import CodeSection, Cubin
 from hangscope._sass.flow import Flow, Place
 from hangscope._sass.kernel import Kernel
-from hangscope._sass.listing import Function, original_name, parse_listing
-from hangscope._sass.prefetch import disassembly, worth_printing
+from hangscope._sass.listing import Function, original_name
+from hangscope._sass.prefetch import batches, functions_of, prefetch
+from hangscope._sass.shared_cache import SharedCache
 
-_REMEMBERED = 32
-_Key = TypeVar("_Key")
-_Value = TypeVar("_Value")
-# Ranks that share a module share its functions and what was worked out from them.
-_parsed: OrderedDict[str, list[Function]] = OrderedDict()
-_kernels: OrderedDict[tuple[object, ...], Kernel] = OrderedDict()
+_REMEMBERED_KERNELS = 32
+_HALF_OF_ADDRESS = ("32@lo(", "32@hi(")
+# Ranks that share a module share what was worked out from it, wherever each loaded it.
+_kernels: SharedCache[Kernel] = SharedCache(_REMEMBERED_KERNELS)
 
 
 class Library:
     def __init__(self, functions: Iterable[Function] = (), cubin: Cubin | None = None) -> None:
         self.cubin = cubin
         self.functions = {function.name: function for function in functions}
+        # What an operand such as 32@lo(flag) holds in this process. Ranks share the text, which names the symbol.
+        self.symbol_values: dict[str, int] = {}
         self._kernels: dict[str, Kernel] = {}
         self._loaded: dict[CodeSection, Function] = {}
         self._fingerprints: list[str] = []
@@ -35,27 +34,29 @@ class Library:
 
     def load_sections(self, sections: Iterable[CodeSection]) -> None:
         assert self.cubin
-        wanted, asked = worth_printing(self.cubin, sections), set(self._loaded)
-        while batch := [section for section in wanted if section not in asked]:
-            asked.update(batch)
-            self._disassemble(self.cubin, batch)
+        wanted, asked = set(sections), set(self._loaded)
+        while pending := batches(self.cubin, wanted, asked):
+            if len(pending) > 1:
+                prefetch(self.cubin, wanted, asked)
+            for batch in pending:
+                self._disassemble(self.cubin, batch)
+                asked.update(batch)
             # Where the relocations were applied and dropped, only the calls themselves name the callees.
-            called = (
-                self.cubin.section_at(at) for section in batch for at in _call_addresses(self._loaded.get(section))
-            )
-            wanted = worth_printing(self.cubin, filter(None, called))
+            functions = (self._loaded.get(section) for batch in pending for section in batch)
+            calls = (address for function in functions for address in _call_addresses(function))
+            wanted = set(filter(None, map(self.cubin.section_at, calls)))
 
     def _disassemble(self, cubin: Cubin, sections: list[CodeSection]) -> None:
-        key = cubin.fingerprint(sections)
-        self._fingerprints.append(key)
         copies: dict[str, list[CodeSection]] = {}  # a linked module can hold several of one name, printed in order
         for section in sections:
             copies.setdefault(section.name, []).append(section)
-        for printed in _remember(_parsed, key, lambda: list(parse_listing(disassembly(cubin, sections).splitlines()))):
+        for printed in functions_of(cubin, sections):
             if left := copies.get(printed.name) or copies.get(original_name(printed.name)):
                 section = left.pop(0)
                 function = replace(printed, address=section.address, architecture=cubin.architecture)
                 self.functions[printed.name] = self._loaded[section] = function
+                self.symbol_values.update(_symbol_values(function, cubin.loaded_immediates(section)))
+        self._fingerprints.append(cubin.fingerprint(sections))
 
     def find(self, name_or_address: str | int) -> Place | None:
         if isinstance(name_or_address, str):
@@ -77,7 +78,7 @@ class Library:
                 if self.cubin
                 else (function.name, *(f.as_text() for f in self.functions.values()))
             )
-            self._kernels[function.name] = _remember(_kernels, key, lambda: Kernel(Flow(function, self.find)))
+            self._kernels[function.name] = _kernels.get(key, lambda: Kernel(Flow(function, self.find)))
         return self._kernels[function.name]
 
 
@@ -87,10 +88,7 @@ def _call_addresses(function: Function | None) -> Iterator[int]:
             yield from (int(operand, 16) for operand in instruction.operands if re.fullmatch("0x[0-9a-f]+", operand))
 
 
-def _remember(cache: OrderedDict[_Key, _Value], key: _Key, make: Callable[[], _Value]) -> _Value:
-    if key not in cache:
-        cache[key] = make()
-        if len(cache) > _REMEMBERED:
-            cache.popitem(last=False)
-    cache.move_to_end(key)
-    return cache[key]
+def _symbol_values(function: Function, immediates: dict[int, int]) -> Iterator[tuple[str, int]]:
+    for offset, value in immediates.items():
+        operands = function.instructions[offset].operands if offset in function.instructions else []
+        yield from ((operand, value) for operand in operands if operand.startswith(_HALF_OF_ADDRESS))

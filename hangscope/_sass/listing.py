@@ -11,6 +11,7 @@ UNNAMED = "(unnamed)"
 MAX_INSTRUCTIONS = 1_000_000
 _LONGEST_LINE = 20_000
 _LOWEST_ADDRESS = 2**24
+_INDIRECT_BRANCHES = frozenset({"BRX", "BRXU", "JMX", "JMXU"})
 
 _DUMPED = re.compile(r"/\*([0-9a-fA-F]{4,16})\*/\s+(.*)")
 _PLAIN_LINE = re.compile(r" +/\*([0-9a-f]{4,5})\*/ +([^;]{1,200});")
@@ -37,6 +38,15 @@ class Function:
     @property
     def is_whole(self) -> bool:
         return bool(self.instructions) and max(self.instructions) == (len(self.instructions) - 1) * INSTRUCTION_SIZE
+
+    @property
+    def blind_jumps(self) -> list[int]:
+        """The offsets of indirect branches with no list of targets, which only nvdisasm prints. They hide code."""
+        return [
+            offset
+            for offset, instruction in self.instructions.items()
+            if instruction.opcode in _INDIRECT_BRANCHES and "BRANCH_TARGETS" not in instruction.operand_text
+        ]
 
     def subroutine_at(self, offset: int) -> str:
         starts = [(at, name) for name, at in self.labels.items() if at <= offset and not name.startswith(".")]
@@ -68,50 +78,76 @@ def original_name(printed: str) -> str:
 
 def parse_listing(lines: Iterable[str]) -> Iterator[Function]:
     """Yields each function when it ends, so a long listing is never held whole."""
-    function, architecture = Function(UNNAMED), None
-    labels: list[str] = []
-    source: tuple[SourceLine, ...] = ()
-    after_instruction = True
+    parser = _Parser()
     for line in lines:
-        # Nearly every line of a disassembler's output is the next instruction, with no label before it.
-        if after_instruction and not labels and (found := _PLAIN_LINE.match(line)):
-            offset = int(found[1], 16)
-            if instruction := parse_instruction(function.name, offset, found[2], source):
-                function.instructions[offset] = instruction
-            continue
+        if not parser.take_plain(line) and (ended := parser.take(line)):
+            yield ended
+    if parser.function.instructions:
+        yield parser.function
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.function = Function(UNNAMED)
+        self._architecture: int | None = None
+        self._labels: list[str] = []  # for the next instruction
+        self._source: tuple[SourceLine, ...] = ()
+        self._after_instruction = True
+
+    def take_plain(self, line: str) -> bool:
+        """Nearly every line of a disassembler's output is the next instruction, with no label before it."""
+        found = _PLAIN_LINE.match(line) if self._after_instruction and not self._labels else None
+        if not found:
+            return False
+        offset = int(found[1], 16)
+        if instruction := parse_instruction(self.function.name, offset, found[2], self._source):
+            self.function.instructions[offset] = instruction
+        return True
+
+    def take(self, line: str) -> Function | None:
+        """Returns the function that this line ends, if any."""
         line = _COLOUR.sub("", line[:_LONGEST_LINE]).lstrip(_MARGIN).rstrip(" \t\r\n`")
-        located = _locate(line)
-        header = None if located else _HEADER.match(line)
-        name = located[0] if located else header and next(filter(None, header.groups()))
-        if name and (header or name != function.name):
-            if function.instructions:
-                yield function
-            function, labels, source = Function(name, architecture=architecture), [], ()
-        if located:
-            _, address, offset, text = located
-            if offset >= _LOWEST_ADDRESS:  # for a loaded image, nvdisasm prints addresses
-                address, offset = offset, offset - (function.address or offset)
-            if instruction := parse_instruction(function.name, offset, text, source):
-                function.instructions[offset] = instruction
-                function.labels.update(dict.fromkeys(labels, offset))
-                labels, after_instruction = [], True
-                if address is not None:
-                    function.address = address - offset
-                if len(function.instructions) > MAX_INSTRUCTIONS:
-                    raise HangscopeError(f"{function.name} has more than {MAX_INSTRUCTIONS:,} instructions")
-        elif found := _SOURCE.match(line):
-            source = (*(() if after_instruction else source[:63]), SourceLine(found[1], int(found[2])))
-            after_instruction = False
-        elif not header and (found := _LABEL.match(line)):
-            labels.append(found[1])
-            if not function.instructions and original_name(found[1]) == original_name(function.name):
-                function.name = found[
-                    1
-                ]  # a copy's section and symbol are numbered differently, and calls name the symbol
+        if located := _locate(line):
+            name, address, offset, text = located
+            ended = self._begin(name) if name and name != self.function.name else None
+            self._add_instruction(address, offset, text)
+            return ended
+        if header := _HEADER.match(line):
+            return self._begin(next(filter(None, header.groups())))
+        if found := _SOURCE.match(line):
+            inner = () if self._after_instruction else self._source[:63]
+            self._source, self._after_instruction = (*inner, SourceLine(found[1], int(found[2]))), False
+        elif found := _LABEL.match(line):
+            self._add_label(found[1])
         elif found := _ARCHITECTURE.match(line):
-            architecture = int(found[1])
-    if function.instructions:
-        yield function
+            self._architecture = int(found[1])
+        return None
+
+    def _begin(self, name: str) -> Function | None:
+        ended = self.function
+        self.function, self._labels, self._source = Function(name, architecture=self._architecture), [], ()
+        return ended if ended.instructions else None
+
+    def _add_instruction(self, address: int | None, offset: int, text: str) -> None:
+        function = self.function
+        if offset >= _LOWEST_ADDRESS:  # for a loaded image, nvdisasm prints addresses
+            address, offset = offset, offset - (function.address or offset)
+        instruction = parse_instruction(function.name, offset, text, self._source)
+        if not instruction:
+            return
+        function.instructions[offset] = instruction
+        function.labels.update(dict.fromkeys(self._labels, offset))
+        self._labels, self._after_instruction = [], True
+        if address is not None:
+            function.address = address - offset
+        if len(function.instructions) > MAX_INSTRUCTIONS:
+            raise HangscopeError(f"{function.name} has more than {MAX_INSTRUCTIONS:,} instructions")
+
+    def _add_label(self, label: str) -> None:
+        self._labels.append(label)
+        # A copy's section and symbol are numbered differently, and calls name the symbol.
+        if not self.function.instructions and original_name(label) == original_name(self.function.name):
+            self.function.name = label
 
 
 def _locate(line: str) -> tuple[str, int | None, int, str] | None:

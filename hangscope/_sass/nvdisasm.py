@@ -1,4 +1,4 @@
-"""Runs NVIDIA's disassembler on chosen functions, with a deadline and a cache by content."""
+"""Runs NVIDIA's disassembler on chosen functions, with limits and a cache by content."""
 
 import importlib.util
 import os
@@ -16,13 +16,13 @@ import zstandard
 from hangscope._errors import HangscopeError
 from hangscope._files import atomic_write
 from hangscope._sass.cubin import CodeSection, Cubin
-from hangscope._sass.unload import unloaded
 
 OLDEST_ARCHITECTURE = 75
 _CACHE_BYTES = 256 * 2**20
-# CPU time stops an nvdisasm that spins; the clock allows for a busy machine.
-_START_CPU_SECONDS, _START_SECONDS, _START_MEMORY = 3, 8, 900 * 2**20
+_START_CPU_SECONDS, _START_MEMORY = 3, 900 * 2**20
 _CODE_BYTES_A_SECOND, _IMAGE_BYTES_A_SECOND = 100_000, 4_000_000
+# CPU time stops an nvdisasm that spins. The clock is only for one that blocks, and allows for a very busy machine.
+_CLOCK_SECONDS_A_CPU_SECOND = 30
 
 
 class _Failed(HangscopeError):
@@ -48,21 +48,21 @@ def disassemble(cubin: Cubin, sections: list[CodeSection]) -> str:
     flags = ["--print-code"]
     if len(sections) < len(cubin.every_section):
         flags += ["--cuda-function-index", ",".join(str(section.symbol) for section in sections)]
+    image, code_bytes = cubin.excerpt(sections), sum(section.size for section in sections)
     if cubin.has_line_table:
         with suppress(_Failed):  # an odd line table can set nvdisasm spinning, and the code matters more
-            return _run(cubin, sections, [*flags, "--print-line-info-inline"])
-    return _run(cubin, sections, flags)
+            return _run(image, code_bytes, [*flags, "--print-line-info-inline"])
+    return _run(image, code_bytes, flags)
 
 
-def _run(cubin: Cubin, sections: list[CodeSection], flags: list[str]) -> str:
-    code_bytes = sum(section.size for section in sections)
-    work = code_bytes / _CODE_BYTES_A_SECOND + len(cubin.image) / _IMAGE_BYTES_A_SECOND
-    cpu_seconds, deadline = round(_START_CPU_SECONDS + work), _START_SECONDS + 3 * work
-    memory = _START_MEMORY + 100 * code_bytes + 16 * len(cubin.image)
+def _run(image: bytearray, code_bytes: int, flags: list[str]) -> str:
+    cpu_seconds = round(_START_CPU_SECONDS + code_bytes / _CODE_BYTES_A_SECOND + len(image) / _IMAGE_BYTES_A_SECOND)
+    deadline = cpu_seconds * _CLOCK_SECONDS_A_CPU_SECOND
+    memory = _START_MEMORY + 100 * code_bytes + 16 * len(image)
     limits = {resource.RLIMIT_CPU: cpu_seconds, resource.RLIMIT_AS: memory, resource.RLIMIT_CORE: 0}
     try:
         with tempfile.NamedTemporaryFile(prefix="hangscope-", suffix=".cubin") as file:
-            file.write(unloaded(cubin.image))
+            file.write(image)
             file.flush()
             with Popen([executable(), *flags, file.name], stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as child:
                 try:
@@ -104,4 +104,4 @@ def _trim(folder: Path) -> None:
     for path in sorted(folder.glob("*.sass.zst"), key=lambda path: -path.stat().st_mtime):
         used += path.stat().st_size
         if used > _CACHE_BYTES:
-            path.unlink()
+            path.unlink(missing_ok=True)

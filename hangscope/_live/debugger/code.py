@@ -1,4 +1,7 @@
-"""Finds each kernel's module and entry. cuda-gdb keeps the relocated images as files until it detaches."""
+"""Finds each kernel's module and entry in the relocated images that cuda-gdb keeps as files until it detaches.
+
+cuda-gdb 13.5 writes those files only under `maint set cuda preserve_tmp_data on`, which session.gdb sets.
+"""
 
 import re
 from contextlib import suppress

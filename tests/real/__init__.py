@@ -1,0 +1,1 @@
+"""Stages GPU cores of real library code. See README.md."""
