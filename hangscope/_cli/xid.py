@@ -1,4 +1,4 @@
-"""hangscope xid [FILE]"""
+"""hangscope xid [FILE...]"""
 
 import argparse
 import json
@@ -9,54 +9,81 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hangscope._xid.document import Log
+    from hangscope._xid.since import Since
 
 _STDIN = 0
+_SINCE_FORMS = '"2026-03-14 09:00", 09:00, today, yesterday, 2h, "30 min ago", or [5000] for seconds after boot'
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument(
-        "file",
+    parser.add_argument(
+        "files",
         metavar="FILE",
-        nargs="?",
+        nargs="*",
         type=Path,
-        help="a kernel log, or - for stdin (default: stdin if it is a pipe or a file, else this machine's log)",
+        help="kernel logs, plain or compressed, or - for stdin "
+        "(default: stdin if it is a pipe or a file, else this machine's log)",
     )
-    source.add_argument("--local", action="store_true", help="read this machine's log, whatever stdin is")
+    parser.add_argument("--local", action="store_true", help="read this machine's log, whatever stdin is")
+    parser.add_argument("--since", type=_since, metavar="TIME", help=f"leave out what came earlier: {_SINCE_FORMS}")
     parser.add_argument("-f", "--follow", action="store_true", help="keep reading, and print each incident as it comes")
     parser.add_argument("--json", action="store_true", help="print one JSON document; with --follow, JSON lines")
     parser.add_argument("--exit-code", action="store_true", help="exit with 3 if there is an incident")
 
 
+def _since(text: str) -> "Since":
+    from hangscope._xid.since import parse_since
+
+    if since := parse_since(text, datetime.now()):
+        return since
+    raise argparse.ArgumentTypeError(f"{text!r} is not a time such as {_SINCE_FORMS}")
+
+
 def run(arguments: argparse.Namespace) -> int:
-    with _lines(arguments) as lines:
-        found = _follow(lines, arguments.json) if arguments.follow else _report(lines, arguments.json)
+    if arguments.local and arguments.files:
+        arguments.parser.error("--local takes no FILE")
+    if arguments.follow and len(arguments.files) > 1:
+        arguments.parser.error("--follow takes one FILE")
+    with _logs(arguments) as logs:
+        if arguments.follow:
+            found = _follow(logs[0][1], arguments.since, arguments.json)
+        else:
+            found = _report(logs, arguments.since, arguments.json)
     return 3 if found and arguments.exit_code else 0
 
 
 @contextmanager
-def _lines(arguments: argparse.Namespace) -> Iterator[Iterable[str]]:
+def _logs(arguments: argparse.Namespace) -> Iterator[list["Log"]]:
+    from hangscope._xid.rotation import oldest_first
+    from hangscope._xid.source import machine_lines
+
+    paths = oldest_first(arguments.files)
+    if arguments.local or (not paths and (sys.stdin is None or stat.S_ISCHR(os.fstat(_STDIN).st_mode))):
+        with machine_lines(follow=arguments.follow) as lines:
+            yield [(None, lines)]
+    else:
+        yield [(path if len(paths) > 1 else None, _lines(path, arguments.follow)) for path in paths or [Path("-")]]
+
+
+def _lines(path: Path, follow: bool) -> Iterable[str]:
     from hangscope._xid import source
 
-    path: Path | None = arguments.file
-    if arguments.local or (path is None and (sys.stdin is None or stat.S_ISCHR(os.fstat(_STDIN).st_mode))):
-        with source.machine_lines(follow=arguments.follow) as lines:
-            yield lines
-    elif path is None or str(path) == "-":
-        yield source.stream_lines(source.open_log(_STDIN), "stdin")
-    elif arguments.follow and path.is_file():
-        yield source.growing_file_lines(path)
-    else:
-        yield source.file_lines(path)
+    if str(path) == "-":
+        return source.stdin_lines()
+    return source.growing_file_lines(path) if follow and path.is_file() else source.file_lines(path)
 
 
-def _report(lines: Iterable[str], as_json: bool) -> bool:
+def _report(logs: list["Log"], since: "Since | None", as_json: bool) -> bool:
     from hangscope._report.templating import render_text
-    from hangscope._xid.document import describe_log
+    from hangscope._xid.document import describe_logs
 
-    document = describe_log(lines)
+    document = describe_logs(logs, since)
     _word(document["warnings"])
     for incident in document["incidents"]:
         _word(incident["notes"])
@@ -64,7 +91,7 @@ def _report(lines: Iterable[str], as_json: bool) -> bool:
     return bool(document["incidents"])
 
 
-def _follow(lines: Iterable[str], as_json: bool) -> bool:
+def _follow(lines: Iterable[str], since: "Since | None", as_json: bool) -> bool:
     from hangscope._report.templating import render_text
     from hangscope._xid.document import SCHEMA, describe_incident
     from hangscope._xid.follow import follow
@@ -74,7 +101,7 @@ def _follow(lines: Iterable[str], as_json: bool) -> bool:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     found = False
-    for incident in map(describe_incident, follow(lines, stop.is_set)):
+    for incident in map(describe_incident, follow(lines, stop.is_set, since)):
         _word(incident["notes"])
         if as_json:
             print(json.dumps({"schema": SCHEMA, **incident}), flush=True)

@@ -14,7 +14,7 @@ from hangscope._report.capture import evidence_value
 from hangscope._report.redact_text import SECRET_WORD, WITHHELD, Redactor
 from hangscope._snapshot.model import HostFrame, Snapshot
 from hangscope._xid.messages import Scanner
-from hangscope._xid.stamps import read_stamp
+from hangscope._xid.stamps import TASK, read_stamp
 
 _SECRET_NAME = re.compile(SECRET_WORD, re.IGNORECASE)
 _PLACE_NAME = re.compile(
@@ -40,7 +40,8 @@ def learn_this_machine(redactor: Redactor) -> None:
 def learn_log(redactor: Redactor, text: str) -> None:
     redactor.learn_from(text)
     for prefix in {message.prefix: None for message in Scanner().scan(text.splitlines(keepends=True))}:
-        redactor.learn("host", read_stamp(prefix).host)
+        if not (host := read_stamp(prefix).host or "").startswith(TASK):
+            redactor.learn("host", host)
 
 
 def learn_snapshot(redactor: Redactor, snapshot: Snapshot) -> None:

@@ -9,6 +9,15 @@ INSTANT_SECONDS = 2.0
 # With no times, nearness in the log is the only sign that lines belong together.
 _BURST_LINES = 10
 _MOST_OPEN = 64
+# These kinds join no Xid's burst. Each makes its own, of events at most this many seconds apart.
+_OWN_BURSTS = {
+    "pcie-corrected": 3600.0,
+    "blocked-task": 300.0,  # the kernel looks for them every 120 s
+    "soft-lockup": 300.0,
+    "driver-crash": BURST_SECONDS,
+    "rdma-link-down": BURST_SECONDS,
+    "oom-kill": BURST_SECONDS,
+}
 
 
 class _Burst:
@@ -33,7 +42,8 @@ class _Burst:
         if latest.stamp.text or event.stamp.text:
             return _within(latest, event, BURST_SECONDS)
         other_process = None not in (latest.pid, event.pid) and latest.pid != event.pid
-        return event.line - latest.line <= _BURST_LINES and (is_clean_up(event) or not other_process)
+        is_near = event.file == latest.file and event.line - latest.line <= _BURST_LINES
+        return is_near and (is_clean_up(event) or not other_process)
 
     def spreads_to(self, event: Event) -> bool:
         # A dead GPU takes its switch ports down, and a job's other ranks are torn down, seconds later.
@@ -46,15 +56,28 @@ def _within(earlier: Event, later: Event, seconds: float) -> bool:
     return gap is not None and -INSTANT_SECONDS <= gap <= seconds
 
 
+def _goes_on(earlier: Event, later: Event) -> bool:
+    return not (earlier.stamp.text or later.stamp.text) or _within(earlier, later, _OWN_BURSTS[later.kind])
+
+
 def group_into_bursts(events: list[Event]) -> list[list[Event]]:
     """In the order of their first lines. Hosts never share a burst, and each segfault stands alone."""
     bursts: list[_Burst] = []
     recent: dict[str | None, dict[str | None, _Burst]] = {}
+    latest_of_kind: dict[tuple[object, ...], _Burst] = {}
     for event in events:
         if event.kind == "segfault":
             bursts.append(_Burst(event))
             continue
-        by_device = recent.setdefault(event.stamp.host, {})
+        if event.kind in _OWN_BURSTS:
+            key = event.node, event.kind, event.device
+            if key in latest_of_kind and _goes_on(latest_of_kind[key].events[-1], event):
+                latest_of_kind[key].add(event)
+            else:
+                latest_of_kind[key] = _Burst(event)
+                bursts.append(latest_of_kind[key])
+            continue
+        by_device = recent.setdefault(event.node, {})
         burst = by_device.pop(event.device, None)
         if burst is None or not burst.continues_on_its_device(event):
             burst = next((other for other in reversed(by_device.values()) if other.spreads_to(event)), None)

@@ -1,18 +1,21 @@
-"""Turns messages into events: an Xid, an SXid, a lost GPU or a host segfault."""
+"""Turns messages into events: an Xid, an SXid, a lost GPU, a host segfault, or one of the kernel's own."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from hangscope._xid.details import decode_link, decode_xid
-from hangscope._xid.messages import Message
+from hangscope._xid.message import Message
 from hangscope._xid.pci import device_name
+from hangscope._xid.rotation import whole_log
 from hangscope._xid.segfaults import SEGFAULT, decode_segfault, disassemble_code_line
-from hangscope._xid.stamps import Stamp, read_stamp
+from hangscope._xid.stamps import TASK, Stamp, read_stamp, seconds_between
+from hangscope._xid.system import SystemKind, find_system_message
 
-Kind = Literal["xid", "sxid", "lost-gpu", "segfault"]
+Kind = Literal["xid", "sxid", "lost-gpu", "segfault"] | SystemKind
 
 _ADDRESS = r"(?P<pci>[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}(?:\.\d)?)"
 _XID = re.compile(
@@ -29,6 +32,8 @@ _REPEATED = re.compile(r"message repeated (\d{1,9}) times: \[")
 _MOST_KNOWN_GPUS = 10_000
 # Other output can come between the lines of one report.
 _REPORT_LINES = 4
+# A port is logged as down when its driver loads, before any job can use it.
+_BOOT_SECONDS = 90.0
 
 
 @dataclass
@@ -44,10 +49,20 @@ class Event:
     uuid: str | None = None
     count: int = 1
     details: dict[str, Any] = field(default_factory=dict)
+    file: Path | None = None
 
     @cached_property
     def device(self) -> str | None:
         return device_name(self.pci) if self.pci else None
+
+    @cached_property
+    def node(self) -> str | None:
+        """Lines that name no host may be of different machines if they are in different logs."""
+        return self.stamp.host or (whole_log(self.file) if self.file else None)
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.kind in ("xid", "lost-gpu") or self.details.get("device") == "gpu"
 
 
 class EventReader:
@@ -59,6 +74,7 @@ class EventReader:
         self._uuids: dict[tuple[str | None, str], str] = {}
         self._announced: tuple[Message, str] | None = None
         self._segfault: Event | None = None
+        self._links: dict[tuple[str | None, str | None], Event] = {}  # the last news of each port
 
     def read_all(self, messages: Iterable[Message]) -> list[Event]:
         return [event for message in messages if (event := self.read(message))]
@@ -68,12 +84,29 @@ class EventReader:
         repeated = _REPEATED.search(message.prefix)
         if repeated:
             text = text.removesuffix("]").rstrip()
-        event = self._parse(message, text)
+        event = _system_event(message, text) if message.is_system else self._parse(message, text)
+        if event:
+            event.file = message.file
+        if event and event.kind.startswith("rdma") and not self._is_link_lost(event):
+            return None
         if event and event.device:
             event.uuid = self._uuids.get((event.stamp.host, event.device))
         if event and repeated:
             event.count = int(repeated[1])
         return event
+
+    def _is_link_lost(self, event: Event) -> bool:
+        port = event.node, event.pci or event.details["interface"]
+        last = self._links.get(port)
+        if last or len(self._links) < _MOST_KNOWN_GPUS:
+            self._links[port] = event
+        if event.kind == "rdma-link-down":
+            was_up = last is not None and last.kind == "rdma-link-up"
+            return was_up or event.stamp.uptime is None or event.stamp.uptime > _BOOT_SECONDS
+        if last and last.kind == "rdma-link-down":
+            seconds = seconds_between(last.stamp, event.stamp)
+            last.details |= {"up_on_line": event.line, "down_seconds": None if seconds is None else round(seconds)}
+        return False
 
     def _parse(self, message: Message, text: str) -> Event | None:
         if found := _XID.match(text):
@@ -111,6 +144,30 @@ class EventReader:
             text = f"{first.text} ... {text.removeprefix('NVRM: ')}"
         self._announced = None
         return Event("lost-gpu", first.line, read_stamp(first.prefix), text, pci=pci)
+
+
+def without_copies(events: list[Event]) -> list[Event]:
+    """Two tasks on one node print the same log, and syslog repeats kern.log."""
+    sources: dict[tuple[object, ...], tuple[object, ...]] = {}
+    kept = []
+    for event in events:
+        stamp = event.stamp
+        host = None if (stamp.host or "").startswith(TASK) else stamp.host
+        source = event.file, stamp.host
+        is_telling = stamp.uptime is not None or (host is not None and stamp.wall is not None)
+        if not is_telling or sources.setdefault((host, stamp.uptime, stamp.wall, event.text), source) == source:
+            kept.append(event)
+    return kept
+
+
+def _system_event(message: Message, text: str) -> Event | None:
+    found = find_system_message(text)
+    if found is None:
+        return None
+    stamp = read_stamp(message.prefix)
+    return Event(
+        found.kind, message.line, stamp, text, None, found.pci, found.pid, found.process, details=found.details
+    )
 
 
 def _xid(message: Message, found: re.Match[str]) -> Event:

@@ -7,8 +7,11 @@ from threading import Thread
 
 from hangscope._xid.events import Event, EventReader
 from hangscope._xid.history import History
-from hangscope._xid.messages import Message, Scanner
-from hangscope._xid.triage import Incident, triage
+from hangscope._xid.message import Message
+from hangscope._xid.messages import Scanner
+from hangscope._xid.sifting import sift
+from hangscope._xid.since import Since
+from hangscope._xid.triage import Incident, triage_since
 
 _QUIET_SECONDS = 2.0
 # A storm never goes quiet, and must be reported all the same.
@@ -20,7 +23,8 @@ _TICK_SECONDS = 0.2
 class _Held:
     """Events that wait for the rest of their burst."""
 
-    def __init__(self) -> None:
+    def __init__(self, since: Since | None) -> None:
+        self._since = since
         self._scanner, self._reader, self._history = Scanner(), EventReader(), History()
         self._events: list[Event] = []
         self._first_at: float | None = None
@@ -42,17 +46,17 @@ class _Held:
     def release(self) -> list[Incident]:
         self._read(self._scanner.flush())
         events, self._events, self._first_at = self._events, [], None
-        return triage(events, self._history)
+        return triage_since(sift(events, self._scanner.devices).kept, self._history, self._since)
 
     def _read(self, messages: list[Message]) -> None:
         self._events += self._reader.read_all(messages)
 
 
-def follow(lines: Iterable[str], should_stop: Callable[[], bool]) -> Iterator[Incident]:
+def follow(lines: Iterable[str], should_stop: Callable[[], bool], since: Since | None = None) -> Iterator[Incident]:
     """Ends with the lines or when told to, and first gives out what it still holds."""
     queue: Queue[str | Exception | None] = Queue(maxsize=1000)
     Thread(target=_pump, args=(lines, queue), daemon=True).start()
-    held = _Held()
+    held = _Held(since)
     item = None
     while not should_stop():
         if held.is_due():

@@ -24,15 +24,16 @@ class History:
         self._occurrences: dict[tuple[object, ...], deque[Event]] = {}
         self._counts: Counter[tuple[object, ...]] = Counter()
         self._last_fault: dict[tuple[object, ...], Event] = {}
+        self._last_on_node: dict[str | None, Event] = {}
         self._near_null_gpus: set[tuple[object, ...]] = set()
 
     def recent_fault(self, event: Event) -> Note | None:
         """The fault shortly before a clean-up code that came alone."""
-        fault = self._last_fault.get(_slot(event))
-        gap = seconds_between(fault.stamp, event.stamp) if fault else None
-        if fault is None or gap is None or not 0 <= gap <= _RECENT_FAULT_SECONDS:
-            return None
-        return {"kind": "earlier-fault", "code": fault.code, "line": fault.line, "seconds": round(gap)}
+        return _if_recent("earlier-fault", self._last_fault.get(_slot(event)), event)
+
+    def recent_fault_on_node(self, event: Event) -> Note | None:
+        """The fault of a GPU shortly before a task stuck in the driver."""
+        return _if_recent("fault-before-block", self._last_on_node.get(event.node), event)
 
     def record(self, burst: list[Event]) -> list[Note]:
         """Adds the burst, and says what it shows together with the earlier ones."""
@@ -41,8 +42,8 @@ class History:
         for event in burst:
             if event.kind == "xid" and event.device and event.code in (_HALT, *_TRENDED):
                 firsts.setdefault((*_slot(event), event.code), event)
-            if not is_clean_up(event) and not is_warning(event):
-                self._last_fault[_slot(event)] = event
+            if event.kind in ("xid", "lost-gpu") and not is_clean_up(event) and not is_warning(event):
+                self._last_fault[_slot(event)] = self._last_on_node[event.node] = event
         for key, event in firsts.items():
             if self._continues_last_occurrence(key, event):
                 continue
@@ -73,7 +74,18 @@ class History:
 
 
 def _slot(event: Event) -> tuple[object, ...]:
-    return event.stamp.host, event.device
+    return event.node, event.device
+
+
+def _place(earlier: Event, later: Event) -> Note:
+    return {"line": earlier.line} | ({} if earlier.file == later.file else {"file": str(earlier.file)})
+
+
+def _if_recent(kind: str, fault: Event | None, event: Event) -> Note | None:
+    gap = seconds_between(fault.stamp, event.stamp) if fault else None
+    if fault is None or gap is None or not 0 <= gap <= _RECENT_FAULT_SECONDS:
+        return None
+    return {"kind": kind, "code": fault.code, **_place(fault, event), "seconds": round(gap)}
 
 
 def _repeated_halt(seen: list[Event]) -> Note | None:
@@ -82,10 +94,10 @@ def _repeated_halt(seen: list[Event]) -> Note | None:
     earlier, later = seen[-2:]
     gap = seconds_between(earlier.stamp, later.stamp)
     if gap is None or (gap < 0 and later.stamp.wall is None):  # Uptimes of different boots.
-        return {"kind": "repeated-halt", "line": earlier.line, "days": None}
+        return {"kind": "repeated-halt", **_place(earlier, later), "days": None}
     if abs(gap) > _HALT_REPEAT_SECONDS:
         return None
-    return {"kind": "repeated-halt", "line": earlier.line, "days": round(abs(gap) / DAY, 1)}
+    return {"kind": "repeated-halt", **_place(earlier, later), "days": round(abs(gap) / DAY, 1)}
 
 
 def _trend(seen: list[Event], count: int) -> Note:

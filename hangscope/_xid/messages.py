@@ -1,11 +1,17 @@
-"""Finds the driver's and the segfault messages among a log's lines, and mends wrapped ones."""
+"""Finds the messages that matter among a log's lines, and mends wrapped ones."""
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from pathlib import Path
 
+from hangscope._xid.devices import Devices
 from hangscope._xid.envelopes import Unwrapper, flatten
+from hangscope._xid.headings import Headings
+from hangscope._xid.mentions import Mentions
+from hangscope._xid.message import Message
 from hangscope._xid.stamps import has_stamp
+from hangscope._xid.system import HINTS, TRACED, find_system_message
+from hangscope._xid.traces import Traces
 
 # The kernel cuts a message at about this length.
 LONGEST_MESSAGE = 1024
@@ -30,53 +36,68 @@ _CUT_BODY = re.compile(
     re.IGNORECASE,
 )
 _DRIVER_WORDS = re.compile(r"[\d=@_)]|MMU|fault|engine|type|intr|channel|GPU|bus|Xid|previous", re.IGNORECASE)
+_BARE_CODE = re.compile(r"NVRM:\s*Xid:? ?\d+(?![\d,])", re.IGNORECASE)
 _CODE_BYTES = re.compile(r"[0-9a-f<> ]+$")
 # Markdown, a prompt, JSON, or a field of a kmsg or journal record.
 _OTHER_TEXT = re.compile(r"""```|~~~|\.\.\.|---|\$ |[{}"]|[A-Z_]{4,}=""")
-
-
-@dataclass
-class Message:
-    line: int
-    prefix: str
-    text: str
 
 
 class Scanner:
     """Takes lines one at a time. A message comes out when the next line shows that it is whole."""
 
     def __init__(self) -> None:
-        self.lines = 0
-        self._unwrapper = Unwrapper()
+        self.lines = 0  # of all files
+        self.devices = Devices()
+        self.mentions = Mentions()
         self._open: Message | None = None
         self._last_line = ""
         self._indent = self._wrapped = 0
-        self._mid_line = False
+        self._begin(None)
+
+    def _begin(self, file: Path | None) -> None:
+        self._file, self._number, self._mid_line = file, 0, False
+        self._unwrapper, self._headings, self._traces = Unwrapper(), Headings(), Traces()
 
     @property
     def holds_message(self) -> bool:
         return self._open is not None
 
-    def scan(self, lines: Iterable[str]) -> Iterator[Message]:
+    def scan(self, lines: Iterable[str], file: Path | None = None) -> Iterator[Message]:
+        self._begin(file)
         for line in lines:
             yield from self.feed(line)
         yield from self.flush()
 
     def feed(self, piece: str) -> list[Message]:
         """A piece with no line end is continued by the next one."""
-        self.lines += not self._mid_line
+        if not self._mid_line:
+            self.lines, self._number = self.lines + 1, self._number + 1
         self._mid_line = not piece.endswith("\n")
         line = self._unwrapper.unwrap(piece.rstrip("\r\n").replace("\0", ""))
+        self._headings.feed(line)
         lower = line.lower()
-        # Most lines are of no interest, and substrings rule them out far faster than the pattern.
-        marked = "nvrm" in lower or "xid" in lower or "segfault" in lower or "code: " in lower
-        if not marked and self._open is None:
+        # Most lines are of no interest, and substrings rule them out far faster than the patterns.
+        of_driver = "nvrm" in lower or "xid" in lower or "segfault" in lower or "code: " in lower
+        of_system = any(map(lower.__contains__, HINTS))
+        if of_driver or ".0:" in line:
+            self.devices.learn(line[:LONGEST_MESSAGE])
+        if not (of_driver or of_system or self._open or self._traces.is_open):
             return []
         if quoting := _QUOTING.match(line):
             line = line[quoting.end() :]
         line = line.replace("\xa0", " ").replace("**", "")
         # Through ASCII, because lower() can change the length of other text.
-        starts = list(_START.finditer(line.encode("ascii", "replace").decode().lower())) if marked else []
+        starts = list(_START.finditer(line.encode("ascii", "replace").decode().lower())) if of_driver else []
+        if not starts and (of_system or self._traces.is_open) and (message := self._system_message(line, of_system)):
+            return [*self.flush(), message]
+        return self._driver_messages(line, starts)
+
+    def flush(self) -> list[Message]:
+        finished = [self._open] if self._open else []
+        self._open = None
+        return finished
+
+    def _driver_messages(self, line: str, starts: list[re.Match[str]]) -> list[Message]:
         if self._open and (not starts or self._open.text == "NVRM:") and self._mend(self._open, line):
             return []
         finished = self.flush()
@@ -84,12 +105,20 @@ class Scanner:
             *whole, self._open = self._split(line, starts)
             finished += whole
             self._last_line, self._indent, self._wrapped = line, _indent(line), 0
+        if "xid" in line.lower() and (not starts or _BARE_CODE.match(line, starts[0].start())):
+            self.mentions.feed(line[:LONGEST_MESSAGE], self._number, self._file)
         return finished
 
-    def flush(self) -> list[Message]:
-        finished = [self._open] if self._open else []
-        self._open = None
-        return finished
+    def _system_message(self, line: str, is_hinted: bool) -> Message | None:
+        line = self._headings.prefix + line[: _LONGEST_PREFIX + LONGEST_MESSAGE]
+        found = find_system_message(line) if is_hinted else None
+        if found is None:
+            return self._traces.feed(self._number, line)
+        message = Message(self._number, line[: found.start], flatten(line[found.start :]), self._file, is_system=True)
+        if found.kind in TRACED and "module" not in found.details:
+            self._traces.open(message)
+            return None
+        return message
 
     def _split(self, line: str, starts: list[re.Match[str]]) -> list[Message]:
         """A paste may have joined several messages into one line."""
@@ -105,8 +134,8 @@ class Scanner:
                 stamp = _JOINED_STAMP.search(before[-100:])
                 before = stamp[0] if stamp else ""
                 messages[-1].text = flatten(line[previous : begin - len(before)][:LONGEST_MESSAGE])
-                before = before or messages[-1].prefix
-            messages.append(Message(self.lines, before, ""))
+            prefix = self._headings.prefix + before if before or not messages else messages[-1].prefix
+            messages.append(Message(self._number, prefix, "", self._file))
             previous = begin
         messages[-1].text = flatten(line[previous : previous + LONGEST_MESSAGE])
         return messages
@@ -118,26 +147,33 @@ class Scanner:
             return False
         packed = message.text.replace(" ", "")
         cut_header = _CUT_HEADER.match(message.text) is not None
-        at_margin = len(self._last_line) in _TERMINAL_WIDTHS
-        whole = _WHOLE_PAGE_FAULT.search(packed) is not None
-        cut_body = not whole and _CUT_BODY.search(packed) is not None
         if not rest:
             self._wrapped += 1
-            return cut_header or cut_body
-        if not (
-            cut_header
-            or _indent(line) > self._indent
-            or (cut_body and (at_margin or _DRIVER_WORDS.search(rest)))
-            or (at_margin and not packed.endswith(".") and (not whole or line.startswith((".", "_"))))
-            or (packed.startswith("Code:") and _CODE_BYTES.match(rest))
-        ):
+            return cut_header or _is_cut_body(packed)
+        if not (cut_header or self._continues_body(packed, line, rest)):
             return False
         in_address = cut_header and packed.count("(") > packed.count(")")
         in_number = cut_header and packed[-1].isdigit() and rest[0].isdigit()
-        in_word = line[0] != " " and self._last_line[-1] != " " and (at_margin or in_address or in_number)
+        in_word = line[0] != " " and self._last_line[-1] != " " and (self._at_margin or in_address or in_number)
         message.text = f"{message.text}{'' if in_word else ' '}{rest}"[:LONGEST_MESSAGE]
         self._last_line, self._wrapped = line, self._wrapped + 1
         return True
+
+    @property
+    def _at_margin(self) -> bool:
+        return len(self._last_line) in _TERMINAL_WIDTHS
+
+    def _continues_body(self, packed: str, line: str, rest: str) -> bool:
+        if _indent(line) > self._indent or (packed.startswith("Code:") and _CODE_BYTES.match(rest)):
+            return True
+        if _is_cut_body(packed) and (self._at_margin or _DRIVER_WORDS.search(rest)):
+            return True
+        may_go_on = not _WHOLE_PAGE_FAULT.search(packed) or line.startswith((".", "_"))
+        return self._at_margin and not packed.endswith(".") and may_go_on
+
+
+def _is_cut_body(packed: str) -> bool:
+    return not _WHOLE_PAGE_FAULT.search(packed) and _CUT_BODY.search(packed) is not None
 
 
 def _indent(line: str) -> int:

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from typing import Any
 
 from hangscope._xid.catalogue import entry_for, is_warning, look_up
@@ -12,7 +11,7 @@ from hangscope._xid.events import Event, EventReader
 from hangscope._xid.messages import Scanner
 from hangscope._xid.pci import PciAddress, parse_pci
 from hangscope._xid.selection import select
-from hangscope._xid.stamps import DAY, Stamp
+from hangscope._xid.stamps import DAY, Stamp, in_latest_year
 
 _WIDEST_ZONE = 14 * 3600.0
 # The kernel's log clock is not disciplined, so it parts from the wall clock as uptime grows.
@@ -84,7 +83,8 @@ def _moment(stamp: Stamp, times: _Times, *, in_last_boot: bool) -> tuple[float, 
     """The Unix time, and by how many seconds it may be off."""
     wall = stamp.wall if stamp.clock in ("utc", "local") else None
     if stamp.clock == "yearless" and stamp.wall is not None and times.captured is not None:
-        wall = _in_latest_year(stamp.wall, times.captured)
+        # A log saved soon after the capture has no line much later than it.
+        wall = in_latest_year(stamp.wall, times.captured + 30 * DAY)
     if stamp.clock != "utc" and stamp.uptime is not None and times.booted is not None and in_last_boot:
         from_uptime = times.booted + stamp.uptime
         if wall is None or abs(wall - from_uptime) <= _WIDEST_ZONE:
@@ -93,18 +93,6 @@ def _moment(stamp: Stamp, times: _Times, *, in_last_boot: bool) -> tuple[float, 
         return None
     drift = _DRIFT * max(0, wall - times.booted) if times.booted is not None else 0
     return wall, _ROUNDING_SECONDS + drift + (0 if stamp.clock == "utc" else _WIDEST_ZONE)
-
-
-def _in_latest_year(wall: float, captured: float) -> float | None:
-    """A log saved soon after the capture has no line much later than it."""
-    placeholder = datetime.fromtimestamp(wall, timezone.utc)
-    latest = captured + 30 * DAY
-    year = datetime.fromtimestamp(latest, timezone.utc).year
-    try:
-        moment = placeholder.replace(year=year).timestamp()
-        return moment if moment <= latest else placeholder.replace(year=year - 1).timestamp()
-    except ValueError:
-        return None
 
 
 def _period(moment: tuple[float, float] | None, times: _Times) -> str:
@@ -137,6 +125,12 @@ def _judge(event: Event, pid: int | None, our_gpu: bool | None, period: str) -> 
         if our_pid:
             return "unknown", "it names this process but came after the capture, so it may be the hang's end"
         return "unrelated", "it came after the capture"
+    return _judge_in_time(event, our_pid, our_gpu, period, context_only)
+
+
+def _judge_in_time(
+    event: Event, our_pid: bool | None, our_gpu: bool | None, period: str, context_only: bool
+) -> tuple[str, str]:
     if our_pid:
         return "related", "it names this process"
     if is_warning(event):

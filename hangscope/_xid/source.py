@@ -1,15 +1,22 @@
 """Gets a kernel log's lines from a file, a stream or this machine."""
 
+import bz2
+import gzip
+import io
+import lzma
 import os
 import re
 import subprocess
 import time
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from threading import Timer
-from typing import IO
+from typing import IO, Any
+
+import zstandard
 
 from hangscope._errors import HangscopeError
 from hangscope._xid.messages import Scanner
@@ -20,6 +27,12 @@ _POLL_SECONDS = 0.2
 _SNIFFED_LINES = 8
 # A crash leaves a run of NULs in a good log. Several, or one beside undecodable bytes, mean binary data or UTF-16.
 _NOT_TEXT = re.compile(r"(?:[^\0]\0{1,15}){3}|\ufffd[^\0]{0,80}\0{1,15}[^\0]")
+_UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\0": lzma.open,
+    b"BZh91AY&SY": bz2.open,
+    b"\x28\xb5\x2f\xfd": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True),
+}
 # Each takes --follow. Plain dmesg is for BusyBox's.
 _LOG_COMMANDS = (
     ("dmesg", "--time-format=iso"),
@@ -28,11 +41,22 @@ _LOG_COMMANDS = (
 )
 
 
-def open_log(file: Path | int) -> IO[str]:
+@contextmanager
+def _open_log(file: Path | int) -> Iterator[IO[str]]:
+    """Unpacks a rotated log as it is read."""
+    name = file if isinstance(file, Path) else "stdin"
     try:
-        return open(file, encoding="utf-8-sig", errors="replace", closefd=isinstance(file, Path))
+        with open(file, "rb", closefd=isinstance(file, Path)) as raw:
+            start = raw.peek(16)
+            unpack = next((unpack for magic, unpack in _UNPACKERS.items() if start.startswith(magic)), None)
+            with io.TextIOWrapper(unpack(raw) if unpack else raw, encoding="utf-8-sig", errors="replace") as stream:
+                yield stream
+    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstandard.ZstdError) as error:
+        raise HangscopeError(
+            f"cannot read {name}: it is cut short or corrupt ({error})", "Unpack what is left of it, and pipe that in."
+        ) from error
     except OSError as error:
-        raise HangscopeError(f"cannot read {file}: {error.strerror}") from error
+        raise HangscopeError(f"cannot read {name}: {error.strerror or error}") from error
 
 
 def stream_lines(stream: IO[str], name: str) -> Iterator[str]:
@@ -40,8 +64,8 @@ def stream_lines(stream: IO[str], name: str) -> Iterator[str]:
     for index, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), "")):
         if index < _SNIFFED_LINES and _NOT_TEXT.search(line):
             raise HangscopeError(
-                f"{name} is not UTF-8 text: it is compressed, binary or UTF-16",
-                "Convert it first, with zcat, journalctl --file or iconv -f UTF-16.",
+                f"{name} is not UTF-8 text: it is binary or UTF-16",
+                "Convert it first, with journalctl --file or iconv -f UTF-16.",
             )
         yield line
 
@@ -49,14 +73,19 @@ def stream_lines(stream: IO[str], name: str) -> Iterator[str]:
 def file_lines(path: Path) -> Iterator[str]:
     if path.is_char_device() and not path.samefile(os.devnull):
         raise HangscopeError(f"{path} is a device, which never ends", "Save the log to a file, or pipe dmesg in.")
-    with open_log(path) as stream:
+    with _open_log(path) as stream:
         yield from stream_lines(stream, str(path))
+
+
+def stdin_lines() -> Iterator[str]:
+    with _open_log(0) as stream:
+        yield from stream_lines(stream, "stdin")
 
 
 def growing_file_lines(path: Path) -> Iterator[str]:
     """Like `tail -F`, from the first line: waits at the end, and starts again when the file is rotated."""
     while True:
-        with open_log(path) as stream:
+        with _open_log(path) as stream:
             partial, rotated = "", False
             while not rotated:
                 # Asked before reading, so that the old file's last lines are not lost.
@@ -136,7 +165,7 @@ def _killed_by(child: "subprocess.Popen[str]", ends_at: float | None) -> Iterato
 
 
 def excerpt(lines: Iterable[str]) -> str:
-    """The driver's and the segfault messages, one a line, in a form that reads back the same."""
+    """The messages that can explain a hang, one a line, in a form that reads back the same."""
     messages, left_out = select(Scanner().scan(lines), most_faults=2000, most_others=400)
     kept = [f"{message.prefix}{message.text}\n" for message in messages]
     if left_out:

@@ -53,7 +53,15 @@ _KMSG = re.compile(r"(?<![\d,])\d{1,4},\d{1,19},(\d{1,18}),[-c+][^;]{0,40};")
 _UNIX = re.compile(r"(?<![\w.])([12]\d{9}(?:\.\d{1,9})?)(?![\w.])")
 _ELAPSED = re.compile(r"\[~\+(\d{1,12}\.\d+)\]")
 _SYSLOG_HOST = re.compile(r"(?<!\S)([a-z0-9][\w.-]*) (?:kern\.\w+ )?kernel(?:\[\d+\])?(?::| -)", re.IGNORECASE)
-_PDSH_HOST = re.compile(r"\s*(?!kern(?:el)?:)([a-z][\w.-]*): +\[", re.IGNORECASE)
+# What pdsh, clush, parallel --tag, kubectl logs --prefix and grep -H put in front, and the heading above the line.
+_LABEL = re.compile(
+    r"\s*(?!kern(?:el)?:)(?:([a-z][\w.-]*): +\[|([a-z][a-z_.-]*\d[\w.-]*|\d+(?:\.\d+){3})(?:: |\t)|\[pod/([\w.-]+)/"
+    r"|(?!\d+:)([^\s:\[]+):\[|\(on (\S+)\) )",
+    re.IGNORECASE,
+)
+# srun --label, mpirun --tag-output and mpiexec -l.
+_TASK_LABEL = re.compile(r"\s*(?:(\d{1,6}): |\[\d{1,9},(\d{1,6})\]<std|\[(\d{1,6})\] )")
+TASK = "task "
 
 
 @dataclass(frozen=True)
@@ -94,17 +102,19 @@ def read_stamp(prefix: str) -> Stamp:
     for time in reversed(times):
         if dated := _dated(prefix[: time.start()][-40:], time):
             text, wall, clock, ambiguous = dated
-            return Stamp(text, wall, clock, uptime, _host(prefix, time.end()), summed, ambiguous)
+            return Stamp(text, wall, clock, uptime, read_host(prefix, time.end()), summed, ambiguous)
     if unix := _UNIX.search(prefix):
         moment = datetime.fromtimestamp(float(unix[1]), timezone.utc)
-        return Stamp(moment.isoformat(" ", "seconds"), float(unix[1]), "utc", uptime, _host(prefix, unix.end()))
+        return Stamp(moment.isoformat(" ", "seconds"), float(unix[1]), "utc", uptime, read_host(prefix, unix.end()))
     if elapsed := _ELAPSED.search(prefix):
-        return Stamp(f"{float(elapsed[1]):.3f} s into the log", float(elapsed[1]), "elapsed", summed=True)
+        return Stamp(
+            f"{float(elapsed[1]):.3f} s into the log", float(elapsed[1]), "elapsed", None, read_host(prefix), True
+        )
     if uptime is not None:
-        return Stamp(f"{uptime:.3f} s after boot", uptime=uptime, host=_host(prefix, 0))
+        return Stamp(f"{uptime:.3f} s after boot", uptime=uptime, host=read_host(prefix))
     if times and times[-1]["second"]:
-        return Stamp(times[-1][0].strip(), _time_of_day(times[-1]), "day ", host=_host(prefix, times[-1].end()))
-    return Stamp(host=_host(prefix, 0))
+        return Stamp(times[-1][0].strip(), _time_of_day(times[-1]), "day ", host=read_host(prefix, times[-1].end()))
+    return Stamp(host=read_host(prefix))
 
 
 def _uptime(prefix: str) -> float | None:
@@ -114,9 +124,25 @@ def _uptime(prefix: str) -> float | None:
     return float(found[-1].replace(",", ".")) if found else None
 
 
-def _host(prefix: str, start: int) -> str | None:
-    found = _SYSLOG_HOST.search(prefix[start:]) or _PDSH_HOST.match(prefix)
-    return found[1] if found else None
+def read_host(prefix: str, start: int = 0) -> str | None:
+    """A host's name, or else whatever label tells the line from other nodes'."""
+    if found := _SYSLOG_HOST.search(prefix[start:]):
+        return found[1]
+    if found := _TASK_LABEL.match(prefix):
+        return f"{TASK}{int(found[found.lastindex or 0])}"
+    found = _LABEL.match(prefix)
+    return found[found.lastindex or 0] if found else None
+
+
+def in_latest_year(wall: float, latest: float) -> float | None:
+    """The last moment up to `latest` that a date with no year can mean."""
+    placeholder = datetime.fromtimestamp(wall, timezone.utc)
+    year = datetime.fromtimestamp(latest, timezone.utc).year
+    try:
+        moment = placeholder.replace(year=year).timestamp()
+        return moment if moment <= latest else placeholder.replace(year=year - 1).timestamp()
+    except ValueError:
+        return None
 
 
 def _time_of_day(time: re.Match[str]) -> float:

@@ -7,7 +7,19 @@ from hangscope._xid.catalogue import Entry, entry_for, is_clean_up, is_warning, 
 from hangscope._xid.details import NODE_REBOOT
 from hangscope._xid.events import Event
 from hangscope._xid.history import History, Note
+from hangscope._xid.since import Since
 from hangscope._xid.stamps import seconds_between
+
+_SCOPE_OF_KIND = {
+    "sxid": "fabric",
+    "rdma-link-down": "fabric",
+    "segfault": "host",
+    "oom-kill": "host",
+    "iommu-fault": "node",
+    "blocked-task": "node",
+    "soft-lockup": "node",
+    "driver-crash": "node",
+}
 
 
 @dataclass
@@ -27,12 +39,21 @@ def triage(events: list[Event], history: History) -> list[Incident]:
     return [_judge(burst, history) for burst in group_into_bursts(events)]
 
 
+def triage_since(events: list[Event], history: History, since: Since | None) -> list[Incident]:
+    """Earlier events make no incident, and still count toward repeats and trends."""
+    if since is None:
+        return triage(events, history)
+    triage([event for event in events if since.excludes(event.stamp)], history)
+    return triage([event for event in events if not since.excludes(event.stamp)], history)
+
+
 def _judge(burst: list[Event], history: History) -> Incident:
     root = _root(burst)
     named_cause = root.details.get("caused_by")
     entry = entry_for(root) if named_cause is None else look_up(named_cause)
     scope, shared = _scope(burst, root)
-    notes = [*_clean_up_notes(burst, root, history), *shared, *history.record(burst), *_recovery_notes(burst, entry)]
+    notes = [*_system_notes(burst, root, history), *_clean_up_notes(burst, root, history), *shared]
+    notes += [*history.record(burst), *_recovery_notes(burst, entry)]
     rma = "no" if is_warning(root) else entry.rma
     if any(note["kind"] == "repeated-halt" and note["days"] is not None for note in notes):
         rma = "yes"
@@ -54,6 +75,8 @@ def _root(burst: list[Event]) -> Event:
             return 4 if "caused_by" in event.details else 6
         if is_warning(event) or ((event.device, event.code) in harmless and not event.details.get("fatal")):
             return 5
+        if event.kind == "pcie-error" and not event.is_on_gpu:
+            return 3
         if entry.category == "hardware":
             return 1 if event.kind == "lost-gpu" else 0 if entry.corrupts or entry.power_cycle else 2
         return 3
@@ -62,12 +85,14 @@ def _root(burst: list[Event]) -> Event:
 
 
 def _scope(burst: list[Event], root: Event) -> tuple[str, list[Note]]:
-    if root.kind in ("segfault", "sxid"):
-        return "host" if root.kind == "segfault" else "fabric", []
+    if root.kind in _SCOPE_OF_KIND:
+        return _SCOPE_OF_KIND[root.kind], []
+    if not any(event.is_on_gpu for event in burst):
+        return "node", []
     faults = [
         event
         for event in burst
-        if event.kind != "sxid" and event.device and not is_clean_up(event) and not is_warning(event)
+        if event.is_on_gpu and event.device and not is_clean_up(event) and not is_warning(event)
         if (gap := seconds_between(root.stamp, event.stamp)) is not None and abs(gap) <= INSTANT_SECONDS
     ]
     broken = {str(event.device) for event in faults if entry_for(event).category != "application"}
@@ -76,6 +101,18 @@ def _scope(burst: list[Event], root: Event) -> tuple[str, list[Note]]:
     gpus = {str(event.device) for event in faults} if scope == "job" else broken
     note = {"kind": f"shared-{scope}", "gpus": sorted(gpus), "class": entry_for(root).category}
     return (scope, [note]) if len(gpus) > 1 else ("gpu", [])
+
+
+def _system_notes(burst: list[Event], root: Event, history: History) -> list[Note]:
+    if root.kind in ("blocked-task", "soft-lockup"):
+        return list(filter(None, [history.recent_fault_on_node(root)]))
+    if root.kind == "rdma-link-down" and "up_on_line" in (last := burst[-1].details):
+        return [{"kind": "link-came-back", "line": last["up_on_line"], "seconds": last["down_seconds"]}]
+    if root.kind == "oom-kill" and any(event.details["cgroup"] for event in burst):
+        return [{"kind": "cgroup-limit"}]
+    if root.details.get("device", "gpu") != "gpu":
+        return [{"kind": "on-nic" if root.details["device"] == "nic" else "device-unknown", "pci": root.pci}]
+    return []
 
 
 def _clean_up_notes(burst: list[Event], root: Event, history: History) -> list[Note]:

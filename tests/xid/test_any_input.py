@@ -21,6 +21,11 @@ SEEDS = [
     '"time": 1.5,',
     "[ 1.0] nvidia-nvswitch0: SXid (PCI:0000:1d:00.0): 20034, Fatal, Link 7",
     "a[1]: segfault at 0 ip ffffffffffffffff sp 1 error 14 in b[1+2]\nCode: 55 48 <89> e5 c3",
+    "0: [ 9.0] INFO: task a:1 blocked for more than 120 seconds.\n0: [ 9.0]  uvm_ioctl+0x1/0x2 [nvidia_uvm]",
+    "[ 900.0] DMAR: [DMA Read NO_PASID] Request device [4e:00.0] fault addr 0x1000 [fault reason 0x06] PTE",
+    "[ 900.0] pcieport 0000:00:01.0: AER: Uncorrected (Fatal) error received: 0000:4e:00.0",
+    "[ 900.0] mlx5_core 0000:0c:00.0 mlx5_0: Port: 1 Link DOWN\n[ 901.0] mlx5_core 0000:0c:00.0 ib0: Link up",
+    "[ 900.0] Memory cgroup out of memory: Killed process 7 (a) total-vm:1kB",
     "NVRM: The NVIDIA GPU 0000:4e:00.0\nNVRM: fallen off the bus",
 ]
 JUNK = st.one_of(

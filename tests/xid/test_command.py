@@ -1,11 +1,14 @@
+import bz2
 import gzip
 import json
+import lzma
 import os
 import signal
 import subprocess
 from contextlib import contextmanager
 
 import pytest
+import zstandard
 from kernel_logs import DAY, GPU_B, at, page_fault, xid
 from toolchain import HANGSCOPE, hangscope, hangscope_json
 
@@ -58,7 +61,7 @@ def test_the_way_a_file_was_saved_does_not_matter(log, saved):
     assert hangscope_json("xid", log) == expected
 
 
-@pytest.mark.parametrize("content", [gzip.compress(LOG.encode(), mtime=0), LOG.encode("utf-16")])
+@pytest.mark.parametrize("content", [bytes(range(256)) * 4, LOG.encode("utf-16")])
 def test_other_encodings_are_not_called_clean(log, content):
     log.write_bytes(content)
     result = hangscope("xid", log)
@@ -72,6 +75,32 @@ def test_an_unreadable_path_is_named(path):
     assert result.returncode == 1
     assert result.stderr.startswith("hangscope: ")
     assert path in result.stderr
+
+
+def test_rotated_logs_are_read_oldest_first_whatever_their_packing(tmp_path):
+    packers = {"": bytes, ".1.gz": gzip.compress, ".2.xz": lzma.compress, ".3.bz2": bz2.compress}
+    for age, (suffix, pack) in enumerate((packers | {".10.zst": zstandard.compress}).items()):
+        (tmp_path / f"kern.log{suffix}").write_bytes(pack(f"{at(-age * DAY, xid(62))}\n".encode()))
+    incidents = hangscope_json("xid", *sorted(os.listdir(tmp_path)), cwd=tmp_path)["incidents"]
+    assert [(each["file"][8:], each["line"]) for each in incidents] == [
+        (suffix, 1) for suffix in (".10.zst", ".3.bz2", ".2.xz", ".1.gz", "")
+    ]
+    assert incidents[-1]["rma"] == "yes"
+    assert "1.0 days earlier, on line 1 of kern.log.1.gz" in incidents[-1]["notes"][0]["text"]
+
+
+def test_a_compressed_log_that_is_cut_short_is_not_called_clean(log):
+    log.write_bytes(gzip.compress(LOG.encode())[:-20])
+    result = hangscope("xid", log)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "cut short" in result.stderr
+
+
+def test_since_says_what_it_left_out_and_refuses_an_ambiguous_date(log):
+    result = hangscope("xid", log, "--since", "2026-03-15", "--exit-code")
+    assert result.returncode == 0 and "left out 2 earlier events" in result.stdout
+    result = hangscope("xid", log, "--since", "03/04/2026")
+    assert result.returncode == 2 and "is not a time such as" in result.stderr
 
 
 def test_exit_code(log):
