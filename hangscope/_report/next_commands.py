@@ -33,7 +33,9 @@ def next_commands(snapshot: Snapshot) -> list[str]:
         for function in parse_listing(listing.text.splitlines())
     ]
     commands = [] if snapshot.devices else ["info cuda devices"]
-    if not snapshot.grids and snapshot.gpu_state == "unknown":
+    if "kernels_table" in snapshot.evidence:  # it was empty, and only the host has more to show
+        commands += [] if any(thread.id for thread in snapshot.host_threads) else ["thread apply all bt"]
+    elif not snapshot.grids and snapshot.gpu_state == "unknown":
         commands += ["info cuda kernels", "info cuda threads", "frame apply -1 -q disassemble", "info registers"]
         commands += _parameters(functions, None)
     elif not all(grid.id for grid in snapshot.grids):
@@ -61,6 +63,10 @@ def _for_grid(snapshot: Snapshot, number: int, functions: list[Function]) -> Ite
     if commands:
         yield from _focus(grid)
     yield from commands
+    yield from _for_threads(snapshot, number, spaces)
+
+
+def _for_threads(snapshot: Snapshot, number: int, spaces: set[Space]) -> Iterator[str]:
     places: dict[tuple[Dim3, int | None], list[str]] = {}
     for thread in _representatives(snapshot, number):
         places[thread.cta, thread.number] = ["info registers", "bt"]
@@ -71,7 +77,7 @@ def _for_grid(snapshot: Snapshot, number: int, functions: list[Function]) -> Ite
         place = next(in_cta, (space.cta, space.thread))
         places.setdefault(place, []).extend(_reads(space.kind, _absent(snapshot, space)))
     for (cta, thread_number), at_place in places.items():
-        yield from _focus(grid, cta, thread_number)
+        yield from _focus(snapshot.grids[number], cta, thread_number)
         yield from at_place
 
 
@@ -147,8 +153,12 @@ def _parameters_start(functions: list[Function], architecture: int | None) -> in
     if not architecture:  # then the places of the stack pointer and of the memory descriptor tell
         first_words = [span for span in _bank_0_spans(functions) if span[0] < 0x380]
         is_hopper = (0x208, 8) in first_words and not any(0x160 <= at < 0x200 for at, _ in first_words)
-        architecture = 100 if first_words[:1] == [(0x37C, 4)] else 90 if is_hopper else 80
-    return 0x380 if architecture >= 100 else 0x210 if architecture >= 90 else 0x160
+        if first_words[:1] == [(0x37C, 4)]:
+            return 0x380
+        architecture = 90 if is_hopper else 80
+    if architecture >= 100:
+        return 0x380
+    return 0x210 if architecture >= 90 else 0x160
 
 
 def _absent(snapshot: Snapshot, space: Space) -> list[tuple[int, int]]:

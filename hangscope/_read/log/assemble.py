@@ -7,9 +7,9 @@ from hangscope._errors import HangscopeError
 from hangscope._read.log.code import Code
 from hangscope._read.log.linking import Linker
 from hangscope._read.log.positions import Effort, Positions
-from hangscope._read.log.sitting import Focus, Launch, Read, Sitting, Stop
+from hangscope._read.log.sitting import Focus, Launch, Read, Sitting, Stop, WarpSlot
 from hangscope._snapshot.checks import launch_problem
-from hangscope._snapshot.model import GLOBAL, WARP_SIZE, Grid, Snapshot, Space, Thread
+from hangscope._snapshot.model import GLOBAL, WARP_SIZE, Dim3, Grid, Snapshot, Space, Thread
 
 MAX_KERNELS = 256
 
@@ -26,6 +26,7 @@ class _Assembly:
         self._positions: dict[int | None, Positions] = {}
         self._numbers: dict[int | None, int] = {}  # from cuda-gdb's kernel number to the index in `grids`
         self._moved = False
+        self._source_lines = {pc: place for sitting in sittings for pc, place in sitting.source_lines.items()}
         focuses = {focus for stop in self._stops for focus in stop.visited if None not in focus[1:]}
         self._only_focus = focuses.pop() if len(focuses) == 1 else None
         code = Code()
@@ -63,21 +64,14 @@ class _Assembly:
         pcs: dict[int | None, set[int]] = {}
         for kernel, pc in self._shown_pcs():
             pcs.setdefault(self._kernel(kernel), set()).add(pc)
-        mentioned = {focus.kernel for stop in self._stops for focus in stop.visited} | set(pcs)
-        ran_on = [kernel for kernel, launch in self._launches.items() if launch.sm_count is None]
-        if len(ran_on) < len(self._launches):  # a kernels table lists those that are alive
-            self._launches = {k: v for k, v in self._launches.items() if k not in ran_on or k in mentioned}
+        self._drop_finished_launches(set(pcs))
         if len(self._launches) > MAX_KERNELS:
             raise HangscopeError(f"it lists more than {MAX_KERNELS} kernels, which is the limit")
         effort = Effort()
         for kernel, launch in sorted(self._launches.items(), key=lambda item: item[0] or 0):
             if not launch.size or not launch.block:
                 continue
-            grid_id = launch.grid_id if 0 < (launch.grid_id or 0) < 2**64 else 0
-            grid = Grid(grid_id or 0, max(launch.device or 0, 0), launch.name or "(unnamed)", launch.size, launch.block)
-            grid.cluster = launch.cluster if launch.cluster and all(launch.cluster) else None
-            if problem := launch_problem(grid):
-                raise HangscopeError(f"it is damaged: {problem}")
+            grid = _grid_of(launch, launch.size, launch.block)
             linker.link(grid, launch.pc_in_kernel, pcs.get(kernel, set()))
             self._numbers[kernel] = len(self.snapshot.grids)
             self._positions[kernel] = Positions(grid, effort)
@@ -85,6 +79,13 @@ class _Assembly:
         if self.snapshot.grids and set(pcs) - set(self._positions):
             self.snapshot.warn("The log shows threads of a kernel whose launch it does not show. They were left out.")
             self._moved = True
+
+    def _drop_finished_launches(self, with_threads: set[int | None]) -> None:
+        """A kernels table lists those that are alive."""
+        mentioned = {focus.kernel for stop in self._stops for focus in stop.visited} | with_threads
+        ran_on = [kernel for kernel, launch in self._launches.items() if launch.sm_count is None]
+        if len(ran_on) < len(self._launches):
+            self._launches = {k: v for k, v in self._launches.items() if k not in ran_on or k in mentioned}
 
     def _shown_pcs(self) -> Iterator[tuple[int | None, int]]:
         for stop in self._stops:
@@ -100,11 +101,20 @@ class _Assembly:
         for kernel, each in self._positions.items():
             each.add_tables([table for table in tables if self._kernel(table.kernel) == kernel])
         owners = {slot: focus for stop in self._stops for slot, focus in stop.owners.items()}
-        lanes = [(slot, lane) for stop in self._stops for slot, lane in stop.lanes if slot in owners]
+        self._add_warps_and_blocks(self._add_lanes(owners))
+        for (_, sm, _), focus in owners.items():
+            if (positions := self._of(focus.kernel)) and focus.block and (cta := positions.cta(focus.block)):
+                cta.sm = sm if sm >= 0 else cta.sm
+
+    def _add_lanes(self, owners: dict[WarpSlot, Focus]) -> dict[WarpSlot, Dim3]:
+        """Returns one thread of each warp that a lanes table shows."""
+        lanes = [(slot, lane) for stop in self._stops for slot, lane in stop.lanes if slot and slot in owners]
         for slot, lane in lanes:
-            if slot and (thread := self._thread(owners[slot]._replace(thread=lane.thread))):
+            if thread := self._thread(owners[slot]._replace(thread=lane.thread)):
                 self._place(thread, lane.pc, (lane.exception, None) if lane.exception else None)
-        a_thread = {slot: lane.thread for slot, lane in lanes}
+        return {slot: lane.thread for slot, lane in lanes}
+
+    def _add_warps_and_blocks(self, a_thread: dict[WarpSlot, Dim3]) -> None:
         for stop in self._stops:
             for slot, warp in stop.warps.items():
                 if positions := self._of(warp.kernel):
@@ -112,9 +122,6 @@ class _Assembly:
             for row in stop.blocks:
                 if positions := self._of(row.kernel):
                     positions.add_blocks(row)
-        for (_, sm, _), focus in owners.items():
-            if (positions := self._of(focus.kernel)) and focus.block and (cta := positions.cta(focus.block)):
-                cta.sm = sm if sm >= 0 else cta.sm
 
     def _thread(self, focus: Focus) -> Thread | None:
         positions = self._of(focus.kernel)
@@ -206,14 +213,28 @@ class _Assembly:
             grid = positions.grid
             positions.finish(self._launches[kernel].sm_count)
             grid.complete &= not self._moved
+            pcs = {group.pc for cta in grid.ctas for group in cta.groups}
+            grid.source_lines = [(pc, self._source_lines[pc]) for pc in sorted(pcs & self._source_lines.keys())]
             if positions.disagrees:
                 self.snapshot.warn(f"Some rows for {grid.name[:200]} contradict others, or the size of its launch.")
             if problem := launch_problem(grid):
                 raise HangscopeError(f"it is damaged: {problem}")
-        if not self.snapshot.grids:
+        if self.snapshot.grids:
+            return
+        self.snapshot.gpu_state = "unknown"
+        if any(stop.says_no_kernels for stop in self._stops):
+            self.snapshot.evidence["kernels_table"] = {"value": "empty"}
             # A failed attach prints the same empty table as an idle GPU, but lists no device.
-            idle = self.snapshot.devices and any(stop.says_no_kernels for stop in self._stops)
-            self.snapshot.gpu_state = "captured" if idle else "unknown"
+            self.snapshot.gpu_state = "captured" if self.snapshot.devices else "unknown"
+
+
+def _grid_of(launch: Launch, size: Dim3, block: Dim3) -> Grid:
+    grid_id = launch.grid_id if 0 < (launch.grid_id or 0) < 2**64 else 0
+    grid = Grid(grid_id or 0, max(launch.device or 0, 0), launch.name or "(unnamed)", size, block)
+    grid.cluster = launch.cluster if launch.cluster and all(launch.cluster) else None
+    if problem := launch_problem(grid):
+        raise HangscopeError(f"it is damaged: {problem}")
+    return grid
 
 
 def _merge_launches(sittings: list[Sitting]) -> dict[int | None, Launch]:

@@ -34,6 +34,22 @@ class Linker:
         return any(target and not self.function_at(int(target[1], 16)) for target in targets)
 
     def link(self, grid: Grid, pc_in_kernel: int | None, pcs: set[int]) -> None:
+        grid.module = 0 if self._functions else None
+        kernel = self._kernel_of(grid, pc_in_kernel, pcs)
+        if not kernel:
+            return
+        grid.entry = kernel.address
+        if not kernel.is_whole or kernel.instructions[max(kernel.instructions)].opcode not in ("NOP", "BRA"):
+            # Compiled code ends in a branch to itself and padding. Without all of it, no claim of absence holds.
+            grid.complete = False
+            self._snapshot.warn(f"The log holds only part of the disassembly of {grid.name[:200]}.")
+        if kernel.name == UNNAMED:
+            kernel.name = grid.name
+        elif self._lacks_a_callee:
+            grid.complete = False
+            self._snapshot.warn("The code calls functions that the log does not disassemble.")
+
+    def _kernel_of(self, grid: Grid, pc_in_kernel: int | None, pcs: set[int]) -> Function | None:
         """The function of the outermost frame; else the one of the kernel's name; else the nameless one that runs."""
         running = {function for function in map(self.function_at, pcs) if function}
         named = self._named.get(_plain_name(grid.name), [])
@@ -46,19 +62,8 @@ class Linker:
         kernel = next((found[0] for found in choices if len(found) == 1 and found[0]), None)
         if kernel and pcs and not running and not is_invented(kernel.address or 0):
             distance = min(abs(pc - (kernel.address or 0)) for pc in pcs)
-            kernel = kernel if distance < 2**24 else None  # the same code, loaded on another device
-        if kernel:
-            grid.entry = kernel.address
-            if not kernel.is_whole or kernel.instructions[max(kernel.instructions)].opcode not in ("NOP", "BRA"):
-                # Compiled code ends in a branch to itself and padding. Without all of it, no claim of absence holds.
-                grid.complete = False
-                self._snapshot.warn(f"The log holds only part of the disassembly of {grid.name[:200]}.")
-            if kernel.name == UNNAMED:
-                kernel.name = grid.name
-            elif self._lacks_a_callee:
-                grid.complete = False
-                self._snapshot.warn("The code calls functions that the log does not disassemble.")
-        grid.module = 0 if self._functions else None
+            return kernel if distance < 2**24 else None  # the same code, loaded on another device
+        return kernel
 
     def add_module(self) -> None:
         """One for all functions: a log does not say which were loaded together. Their names must differ in it."""

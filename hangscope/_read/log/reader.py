@@ -25,6 +25,7 @@ _ADDRESSED = re.compile(r"0x([0-9a-f]{1,16})(?: <(.{0,8192}?)(?:\+(\d{1,9}))?>)?
 _COORDINATE = re.compile(rf"(kernel|grid|cluster dim|block|thread|device|sm|warp) ?(-?\d{{1,19}}|{INDEX})")
 _HOST_THREAD = re.compile(r'Thread (\d+) \((?:.{0,60}?(?:LWP|process) (\d{1,9})\)?)?(?: "([^"]{0,64})")?')
 _KERNEL_LOG = re.compile(r"NVRM: |^\[ {0,9}\d{1,9}\.\d{6}\] | kernel: ", re.MULTILINE)
+_NO_FRAME = re.compile(r"__global__|(?:Launch|Termination) of CUDA Kernel")  # source, or news of any kernel
 _XYZ = re.compile(r"x = (\d+), y = (\d+), z = (\d+)")
 _NO_FOCUS = Focus()
 
@@ -118,12 +119,19 @@ class Reader:
         self._tables.command(words)
         self._printing = self._examination = self._host_thread = self.sitting.code.heading = None
         if found := _READ_COMMAND.match(command):
-            verb, count, letters, expression = found.groups("")
-            if verb == "x":
-                self._examination = reads.Examination(expression, int(count or 1), letters)
-            else:
-                self._printing = expression, letters
-        elif words[0] == "cuda" and re.search(r"[\d$]", command):
+            self._begin_read(*found.groups(""))
+        else:
+            self._on_movement(command, words)
+
+    def _begin_read(self, verb: str, count: str, letters: str, expression: str) -> None:
+        if verb == "x":
+            self._examination = reads.Examination(expression, int(count or 1), letters)
+        else:
+            self._printing = expression, letters
+
+    def _on_movement(self, command: str, words: list[str]) -> None:
+        """A command that may change the focus, the frame or the moment."""
+        if words[0] == "cuda" and re.search(r"[\d$]", command):
             if self._focus_before_switch is None:
                 self._focus_before_switch = self._focus
             self._focus = _NO_FOCUS
@@ -263,7 +271,7 @@ class Reader:
     def _on_loose(self, text: str) -> None:
         self._tables.loose(text)
         self.sitting.code.add_loose(text)
-        if "<<<" in text and "__global__" not in text:
+        if "<<<" in text and not _NO_FRAME.search(text):
             self._on_frame(text.strip())
 
     def _on_host_thread(self, text: str) -> None:
@@ -281,15 +289,19 @@ class Reader:
             thread = self._host_thread or HostThread(None)
             thread.frames = [frame.place for frame in frames]
             if len(frames) > 1 or self._host_thread:
-                self._stop.host_threads[thread.id] = thread
+                self._stop.host_threads[thread.id or repr(thread.frames)] = thread
             self._host_thread = None
         elif frames[0].level == 0 and self._registers_are_the_threads and not self._host_thread:
-            if frames[0].place.pc:
-                self._stop.pcs[self._focus] = frames[0].place.pc
-            # Inlined frames have no address, and no return.
-            callers = [frame.place.pc for frame in frames[1:] if frame.place.pc]
-            if callers and in_kernel and frames[-1].level == len(frames) - 1:
-                self._stop.callers[self._focus] = callers
+            self._keep_gpu_frames(frames, in_kernel)
+
+    def _keep_gpu_frames(self, frames: list[Frame], in_kernel: bool) -> None:
+        if frames[0].place.pc:
+            self._stop.pcs[self._focus] = frames[0].place.pc
+            self.sitting.note_source(frames[0].place.pc, frames[0].place.source)
+        # Inlined frames have no address, and no return.
+        callers = [frame.place.pc for frame in frames[1:] if frame.place.pc]
+        if callers and in_kernel and frames[-1].level == len(frames) - 1:
+            self._stop.callers[self._focus] = callers
 
     def _on_banner(self, text: str) -> None:
         if found := re.search(r"\d{1,3}\.\d{1,3}", text[:40]):

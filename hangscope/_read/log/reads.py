@@ -42,24 +42,30 @@ class Examination:
 
     def row(self, focus: Focus, address: int, text: str) -> Read | None:
         place, words = self.place, text.split()[:8]
-        if not place or not words or self._left <= 0 or (self._next is not None and address < self._next):
+        if not place or not words or not self._follows_on(address):
             return None
         if self._next is None and place.address is not None:
             self._shift = place.address - address
-        elif self._next is not None and address - self._next > self._left * 8:
-            return None
         is_hex = words[0].startswith("0x")
         size = place.size or ((len(words[0]) - 2) // 2 if is_hex else 0)
         if size not in (1, 2, 4, 8) or not (is_hex or self._letter):
             return None
+        data = self._leading_elements(words[: min(self._left, 16 // size)], size, is_hex)
+        self._left -= len(data) // size
+        self._next = address + len(data)
+        return Read(focus, place.space, place.bank, address + self._shift, data) if data else None
+
+    def _follows_on(self, address: int) -> bool:
+        return self._left > 0 and (self._next is None or 0 <= address - self._next <= self._left * 8)
+
+    def _leading_elements(self, words: list[str], size: int, is_hex: bool) -> bytes:
+        """Up to the first that is damaged."""
         data = b""
-        for word in words[: min(self._left, 16 // size)]:
+        for word in words:
             whole = not is_hex or self._letter == "a" or re.fullmatch(f"0x[0-9a-f]{{{2 * size}}}", word)
             value = number(word, "x" if is_hex else self._letter) if whole else None
             element = None if value is None else as_bytes(value, size)
             if element is None:
                 break
             data += element
-        self._left -= len(data) // size
-        self._next = address + len(data)
-        return Read(focus, place.space, place.bank, address + self._shift, data) if data else None
+        return data

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from hangscope._read.log.code import Code
 from hangscope._snapshot.model import Device, Dim3, HostThread, Registers
 
+_MAX_SOURCE_LINES = 4096
+
 
 class Focus(NamedTuple):
     kernel: int | None = None
@@ -92,7 +94,7 @@ class Stop:
     callers: dict[Focus, list[int]] = field(default_factory=dict)
     exceptions: dict[Focus, tuple[str, int | None]] = field(default_factory=dict)
     reads: list[Read] = field(default_factory=list)
-    host_threads: dict[int | None, HostThread] = field(default_factory=dict)
+    host_threads: dict[int | str, HostThread] = field(default_factory=dict)  # by id, or by frames where it has none
     says_no_kernels: bool = False
 
     @property
@@ -112,6 +114,7 @@ class Sitting:
     launches: dict[int | None, Launch] = field(default_factory=dict)  # by cuda-gdb's kernel number
     code: Code = field(default_factory=Code)
     stops: list[Stop] = field(default_factory=lambda: [Stop()])
+    source_lines: dict[int, str] = field(default_factory=dict)  # file:line, by PC
     warnings: dict[str, None] = field(default_factory=dict)
 
     @property
@@ -121,6 +124,10 @@ class Sitting:
 
     def launch(self, kernel: int | None) -> Launch:
         return self.launches.setdefault(kernel, Launch())
+
+    def note_source(self, pc: int, place: str | None) -> None:
+        if place and len(self.source_lines) < _MAX_SOURCE_LINES:
+            self.source_lines[pc] = place
 
     def main_stop(self) -> Stop:
         """The last one that shows the most: states of different moments must not be mixed."""

@@ -38,6 +38,7 @@ _ELEMENTS = re.compile(r"[\s\d,{}<>.xa-fimprst-]+")
 _OPERAND_FIRST = re.compile(r"[-!~|]?(?:U?[RP][\dZT]\d*|B\d+|0x[0-9a-f]+)(?:$|[,\[.])|[a-z]*\[")
 _GUARD_LAST = re.compile(r"@!?U?P[\dT]$")
 _OPCODE_ALONE = re.compile(r"(?:@\S+\s+)?[A-Z][\w.]+")
+_FILE_AND_LINE = re.compile(r"\s+[\w+-]*[/.][\w/.+-]*(?:\s+\d+)?")
 _PLACE = re.compile(r"[\s*=>]*0x[0-9a-f]+(?: <.*>)?:(?!:)")
 
 
@@ -96,25 +97,45 @@ def _glue(kind: str, pieces: list[str], line: str, fills: bool, is_wrapped: bool
     plain = " " if is_wrapped and not fills else ""
     if kind == "value":
         return plain if _array_is_open(pieces) and _ELEMENTS.fullmatch(line) else None
-    if (
-        kind == "whole"
-        or len(pieces) > (3 if kind == "row" else 100)
-        or len(line) > _SHORT
-        or sum(map(len, pieces)) > _SHORT
-    ):
+    if kind == "whole" or _is_too_long(kind, pieces, line):
         return None
     record = "".join(pieces)
     if kind == "addressed":
         return _glue_addressed(record, line, fills, plain)
     row = record.lstrip(" \t*>")
     if kind == "row" and (whole := ROW.match(row)):
-        # It may still lack a last column that older versions do not print, or the end of one.
-        glue = "" if fills and not row.endswith(")") else " "
-        longer = ROW.match(row + glue + line)
-        return glue if longer and longer.end() > whole.end() else None
+        return _glue_whole_row(whole, line, fills)
     if kind in ("row", "kernel") and not ROW.match(row):
-        fitting = (glue for glue in (plain, "", " ") if ROW.match(row + glue + line))
-        return next(fitting, plain if _COLUMNS.match(line) and len(pieces) <= 3 else None)
+        return _glue_cut_row(row, line, plain, len(pieces))
+    return _glue_text(kind, record, line, fills, plain)
+
+
+def _is_too_long(kind: str, pieces: list[str], line: str) -> bool:
+    return len(pieces) > (6 if kind == "row" else 100) or len(line) > _SHORT or sum(map(len, pieces)) > _SHORT
+
+
+def _glue_whole_row(whole: re.Match[str], line: str, fills: bool) -> str | None:
+    """It may still lack a last column that older versions do not print, the end of one, or its file and line."""
+    row = whole.string
+    glue = "" if fills and not row.endswith(")") else " "
+    longer = ROW.match(row + glue + line)
+    if longer and longer.end() > whole.end():
+        return glue
+    if whole.lastgroup not in ("thread_range", "thread"):
+        return None
+    source = row[whole.end() :]
+    if len(source.split()) > 1:
+        return "" if fills and line.isdecimal() else None
+    glue = " " if not source or line.isdecimal() else glue
+    return glue if _FILE_AND_LINE.fullmatch(source + glue + line) else None
+
+
+def _glue_cut_row(row: str, line: str, plain: str, pieces: int) -> str | None:
+    fitting = (glue for glue in (plain, "", " ") if ROW.match(row + glue + line))
+    return next(fitting, plain if _COLUMNS.match(line) and pieces <= 3 else None)
+
+
+def _glue_text(kind: str, record: str, line: str, fills: bool, plain: str) -> str | None:
     unfinished = {
         "kernel": not record.endswith(")") or bool(re.search(rf"{INDEX}$", record[-40:])),
         "focus": "]" not in record,
@@ -142,6 +163,10 @@ def _glue_addressed(record: str, line: str, fills: bool, plain: str) -> str | No
         if line.lstrip().startswith("0x") and _NUMBERS.fullmatch(line):
             return " "
         return plain if fills and _NUMBERS.fullmatch(line) else None
+    return _glue_instruction(body, line, fills, plain)
+
+
+def _glue_instruction(body: str, line: str, fills: bool, plain: str) -> str | None:
     code = " ".join(line.split()).replace(", ", ",")
     is_word = _WORD.fullmatch(code) and not (body + code).endswith(".reuse") and "SR_" not in body
     if is_word or not _CODE.fullmatch(code):
