@@ -89,7 +89,7 @@ def _informed_redactor(
 def _redact_included(redactor: Redactor, file: Included) -> Included:
     if file.text is None:
         return Included(redactor.text(file.name), file.data, None)
-    text = redactor.text(file.text)
+    text = redactor.free_text(file.text)
     return Included(redactor.text(file.name.removesuffix(".gz")), text.encode(), text)
 
 

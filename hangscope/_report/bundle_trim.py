@@ -33,6 +33,7 @@ def trim(original: Snapshot, removed: Counter[str]) -> Snapshot:
             _recorder(seen),
             source=None,
             modules=modules,
+            grids=[replace(grid, source_lines=[]) for grid in original.grids],
             lane_registers=kept,
             memory=seen.memory,
             call_stacks=seen.call_stacks,

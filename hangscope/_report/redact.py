@@ -11,20 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from hangscope._report.capture import evidence_value
-from hangscope._report.redact_text import SECRET_WORD, WITHHELD, Redactor
+from hangscope._report.redact_secrets import SECRET_WORD
+from hangscope._report.redact_text import WITHHELD, Redactor
+from hangscope._report.redact_variables import is_harmless
 from hangscope._snapshot.model import HostFrame, Snapshot
 from hangscope._xid.messages import Scanner
 from hangscope._xid.stamps import TASK, read_stamp
 
 _SECRET_NAME = re.compile(SECRET_WORD, re.IGNORECASE)
-_PLACE_NAME = re.compile(
-    r"(?i)host|addr|endpoint|server|proxy|comm_id|node_?(?:list|name)|user|(?<![a-z])(?:ur[il]|ip)s?\b"
-)
-_OPAQUE = re.compile(r"(?=[A-Za-z+=]{0,200}\d)[A-Za-z0-9+=]{24,}")
 _OPTION = re.compile(r"(--[A-Za-z][\w.-]{0,60}(?:=|$)|-[A-Za-z])(.*)", re.DOTALL)
 _HARMLESS_ARGUMENT = re.compile(r"\d{1,6}(?:\.\d{1,4})?|[Tt]rue|[Ff]alse|[\w./-]+\.(?:py|sh)|")
 _ARGUMENTS = re.compile(r" ?\([^()=]{0,200}=.*", re.DOTALL)
-_KIND_OF_FIELD = {"host_name": "host", "user": "user", "serial": "serial"}
+_KIND_OF_FIELD = {"host_name": "host", "node": "host", "user": "user", "serial": "serial"}
 _FIELDS_LEFT_ALONE = frozenset({"version", "driver_version", "cuda_version", "machine", "pci_address"})
 _MAX_DEPTH = 16
 
@@ -51,9 +49,12 @@ def learn_snapshot(redactor: Redactor, snapshot: Snapshot) -> None:
             redactor.learn(_KIND_OF_FIELD[name], text)
         elif name == "version" or name.endswith("_VERSION"):
             redactor.versions.add(text)
-        elif name.isupper() and _SECRET_NAME.search(name) and text != WITHHELD:
-            redactor.learn("secret", text)
         redactor.learn_from(text)
+    for name, value in _strings(evidence_value(snapshot, "environment", dict)):
+        if _SECRET_NAME.search(name) and value != WITHHELD:
+            redactor.learn("secret", value)
+        elif not is_harmless(name, value):
+            redactor.learn_possible_secret(value)
     words = _words(evidence_value(snapshot, "process", dict).get("command_line"))
     for _, value, is_secret in _arguments(words):
         if is_secret and value != WITHHELD:
@@ -95,10 +96,7 @@ class SnapshotRedactor:
         return self._text(value) if isinstance(value, str) and name not in _FIELDS_LEFT_ALONE else value
 
     def _variable(self, name: str, value: str) -> str:
-        is_switch = re.fullmatch(r"\d?", value)
-        if not is_switch and (_SECRET_NAME.search(name) or _PLACE_NAME.search(name) or _OPAQUE.search(value)):
-            return self._redactor.stand_in("value", value)
-        return self._text(value)
+        return self._text(value) if is_harmless(name, value) else self._redactor.stand_in("value", value)
 
     def _command_line(self, words: list[str]) -> list[str]:
         """Any argument may be a secret, so only what cannot be is kept: option names, small numbers and scripts."""

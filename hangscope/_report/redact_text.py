@@ -6,22 +6,19 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
+from hangscope._report.redact_secrets import replace_known_forms, replace_random_words
+from hangscope._report.redact_variables import is_harmless
+
 WITHHELD = "<withheld>"
-SECRET_WORD = r"token(?!s|izer)|secret|pass(?:word|wd|phrase)|credential|auth|cookie|(?:[_-]|api|\b)keys?(?![a-z])"
 
 _ALONE = r"(?<![A-Za-z0-9])(?:{})(?![A-Za-z0-9])"
 _PATH_CHARACTER = r"""[^\s:;,"'()<>\[\]]"""
 _HOME = re.compile(rf"(?:/(?:home\d{{0,2}}|homes|[Uu]sers)/([\w.@-]+)|(?<![\w.])/root(?![\w.-]))({_PATH_CHARACTER}*)")
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=:,-]*")
-_TOKEN = re.compile(
-    r"(?<![A-Za-z0-9])(?:(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|nvapi-)[\w-]{16,}"
-    r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}(?:\.[\w-]*){0,2})|(?<=Bearer )[\w.~+/=-]+"
-)
-_SECRET_SETTING = re.compile(
-    rf"""(?i)((?:{SECRET_WORD})[\w-]{{0,40}}["']?(?:[ \t]?=(?!=)|:(?!:))[ \t]?"""
-    rf"|(?<![\w-])--[\w-]{{0,40}}(?:{SECRET_WORD}) +(?!-))"
-    r"""((?:Basic |Bearer )?(?:"[^"\n]{0,999}"|'[^'\n]{0,999}'|\S+))"""
-)
+# Below these, a path is a package's own, and tells a library's frames from the user's.
+_PACKAGE_FOLDER = re.compile(r"/(?:site|dist)-packages/.*|/lib/python\d[\d.t]*/(?!(?:site|dist)-packages/).*")
+# A terminal's colours, also as JSON, Python and syslog spell them. They would hide where a word begins.
+_COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|[\\#]033|\^\[)\[[0-9;]{0,20}[mK]")
+_VARIABLE = re.compile(r"""(?<![\w-])([A-Z][A-Z\d]{0,40}_[A-Z\d_]{1,80})=("[^"\n]*"|'[^'\n]*'|\S*)""")
 # A syslog line, and what `uname -a` prints.
 _NAMED_HOST = re.compile(
     r":\d\d:\d\d\S{0,16} ([A-Za-z][\w.-]{0,99}) (?:kernel|[\w.-]{1,40}\[\d+\]): "
@@ -38,6 +35,8 @@ _IPV4 = re.compile(r"(?<!\d)(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?!\.?\d)")
 _IPV6 = re.compile(r"(?i)(?<!\w)(?:[0-9a-f]{4}(?::[0-9a-f]{0,4}){2,7}|(?<![:>)])::[0-9a-f:]{1,37})(?!\w)")
 _MAC = re.compile(r"(?i)(?<![\w:])[0-9a-f]{2}(?::[0-9a-f]{2}){5,19}(?![\w:])")
 _SHORTEST_SECRET = 6
+_COULD_RECUR = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s/<]\S{7,199}")
+_MOST_LEARNT_SECRETS = 200
 
 
 class Redactor:
@@ -48,6 +47,7 @@ class Redactor:
         self._stand_ins: dict[str, dict[str, str]] = {}
         self._kinds: dict[str, str] = {}
         self._spellings: set[str] = set()
+        self._possible_secrets: set[str] = set()
         self._learnt: re.Pattern[str] | None = None
 
     @property
@@ -78,6 +78,12 @@ class Redactor:
         for serial in _SERIAL.finditer(text):
             self.learn("serial", serial[2])
 
+    def learn_possible_secret(self, value: str) -> None:
+        """It is then removed wherever else it stands, unless it could as well be a word or a number."""
+        if len(self._possible_secrets) < _MOST_LEARNT_SECRETS and _COULD_RECUR.fullmatch(value):
+            self._possible_secrets.add(value)
+            self.learn("secret", value)
+
     def stand_in(self, kind: str, value: str) -> str:
         known = self._stand_ins.setdefault(kind, {})
         number = len(known) + 1
@@ -85,11 +91,31 @@ class Redactor:
         name = f"00000000-0000-0000-0000-{number:012}" if kind == "uuid" else f"{kind}-{number}"
         return known.setdefault(value.lower(), WITHHELD if kind in ("secret", "value") else name)
 
+    def free_text(self, text: str) -> str:
+        """For what a program or a person wrote, which may hold any variable, and secrets with no name."""
+        text = _VARIABLE.sub(self._variable, _COLOUR.sub("", text))
+        text = replace_known_forms(text, self._learnt_secret)
+        return replace_random_words(self._without_names(text), self._secret)
+
     def text(self, text: str) -> str:
+        return self._without_names(replace_known_forms(text, self._secret))
+
+    def _secret(self, value: str) -> str:
+        return value if value == WITHHELD else self.stand_in("secret", value)
+
+    def _learnt_secret(self, value: str) -> str:
+        self.learn_possible_secret(value)
+        return self._secret(value)
+
+    def _variable(self, found: re.Match[str]) -> str:
+        value = found[2].strip("\"'")
+        if is_harmless(found[1], value.rstrip(",;")):
+            return found[0]
+        self.learn_possible_secret(value)
+        return f"{found[1]}={self.stand_in('value', value)}"
+
+    def _without_names(self, text: str) -> str:
         steps: list[tuple[re.Pattern[str], Callable[[re.Match[str]], str]]] = [
-            (_PRIVATE_KEY, lambda found: self.stand_in("secret", found[0])),
-            (_SECRET_SETTING, lambda found: found[1] + self.stand_in("secret", found[2])),
-            (_TOKEN, lambda found: self.stand_in("secret", found[0])),
             (_URL, lambda found: self.stand_in("url", found[0])),
             (_HOME, self._home),
             (_LOGIN, lambda found: self.stand_in("user", found[0])),
@@ -118,6 +144,8 @@ class Redactor:
 
     def _home(self, found: re.Match[str]) -> str:
         self.stand_in("home", found[0])
+        if package := _PACKAGE_FOLDER.search(found[2]):
+            return f"~/...{package[0]}"
         folders, _, name = found[2].rpartition("/")
         return f"~{'/...' if folders else ''}{'/' if found[2] else ''}{name}"
 
