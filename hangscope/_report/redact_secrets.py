@@ -41,7 +41,13 @@ _NAMED = [
         r"(?<![\w.+/-])[\w.+-]{1,64}:(?!//)(?P<bare>[^\s:@]{1,200})@[a-z\d]",
     )
 ]
-_HAS_A_NAME = re.compile(rf"{SECRET_WORD}|basic|login|sshpass|mysql|redis-cli|curl|wget|@", re.IGNORECASE)
+# Each of those patterns needs one of these, which rule a passage out far faster.
+_HINTS = (
+    "token", "secret", "pass", "pw", "cred", "auth", "cookie", "key", "licen", "bearer", "jwt", "webhook", "session",
+    "conn", "pat", "dsn", "otp", "psk", "salt", "sig", "pin", "basic", "login", "mysql", "redis-cli", "curl",
+    "wget", "@",
+)  # fmt: skip
+_PASSAGE = re.compile(r""".+(?:\n(?:[ \t"']|value).*)*""")  # a line, with those that may continue it
 _ISSUED = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:(?:(?!-----BEGIN)[\s\S]){0,20000}?-----END [A-Z ]{1,40}-----"
     r"|[\w\s+/=:,\\-]*)"
@@ -59,17 +65,22 @@ Replace = Callable[[str], str]
 
 
 def replace_known_forms(text: str, replace: Replace) -> str:
+    text = _ISSUED.sub(lambda found: replace(found[0]), text)
+    return _PASSAGE.sub(lambda found: _replace_named(found[0], replace), text)
+
+
+def _replace_named(passage: str, replace: Replace) -> str:
     def replace_value(found: re.Match[str]) -> str:
         group = "quoted" if found.groupdict().get("quoted") is not None else "bare"
         start, end = found.span(group)
         value = replace(found[group]) if found[group] else ""
         return f"{found.string[found.start() : start]}{value}{found.string[end : found.end()]}"
 
-    text = _ISSUED.sub(lambda found: replace(found[0]), text)
-    if _HAS_A_NAME.search(text):
+    lower = passage.lower()
+    if any(map(lower.__contains__, _HINTS)):
         for pattern in _NAMED:
-            text = pattern.sub(replace_value, text)
-    return text
+            passage = pattern.sub(replace_value, passage)
+    return passage
 
 
 def replace_random_words(text: str, replace: Replace) -> str:
