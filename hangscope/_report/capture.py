@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from hangscope._diagnose.findings import Diagnosis
+from hangscope._diagnose.host_waits import host_wait
 from hangscope._snapshot.model import Snapshot
 
 _MOST_FRAMES = 64
@@ -43,6 +44,7 @@ def describe_capture(source: str, snapshot: Snapshot, diagnosis: Diagnosis) -> d
         "evidence": {
             item: entry for item, entry in snapshot.evidence.items() if item != "kernel_log" or "absent" in entry
         },
+        "has_kernel_log": "value" in snapshot.evidence.get("kernel_log", ()),
         "xids": _xids(snapshot, process),
         "absent": sorted(absent) + (["registers"] if snapshot.absent_registers and not snapshot.lane_registers else []),
         "next_commands": _next_commands(snapshot, diagnosis),
@@ -65,9 +67,8 @@ def _host_threads(snapshot: Snapshot, process: dict[str, Any]) -> list[dict[str,
         names = [frame.function or "" for frame in thread.frames]
         at, before = (bytes.fromhex(code) if code else None for code in (thread.code_at_pc, thread.code_before_pc))
         activity = describe_thread(names, at, before, str(process.get("machine") or "x86_64"), rows.get(thread.id))
-        described.append(
-            {"id": thread.id, "name": thread.name, **vars(activity), "frames": thread.frames[:_MOST_FRAMES]}
-        )
+        wait, frames = host_wait(activity.cuda_call, names), thread.frames[:_MOST_FRAMES]
+        described.append({"id": thread.id, "name": thread.name, **vars(activity), "wait": wait, "frames": frames})
     return described
 
 

@@ -13,7 +13,10 @@ from markupsafe import Markup
 from hangscope._errors import HangscopeError
 from hangscope._files import atomic_write
 from hangscope._report import html_view
-from hangscope._report.html_map import map_grid, place_xids
+from hangscope._report.html_listing import marked_code
+from hangscope._report.html_map import likely_writers, map_grid, place_xids
+from hangscope._report.outlook import outlook, steps
+from hangscope._report.states import shown_kernels
 from hangscope._report.templating import make_environment
 from hangscope._text import printable
 
@@ -28,7 +31,7 @@ def write_html(document: dict[str, Any], path: Path) -> None:
 
 
 def render_html(document: dict[str, Any]) -> str:
-    script = _asset("page.js")
+    script, shown = _asset("page.js"), html_view.shown_captures(document)
     return (
         _environment()
         .get_template("html/page.html.j2")
@@ -36,9 +39,13 @@ def render_html(document: dict[str, Any]) -> str:
             style=_asset("page.css"),
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            shown=html_view.shown_captures(document),
+            shown=shown,
+            outlooks={index: outlook(document, index) for index in shown},
             overview=html_view.overview(document),
-            no_finding=html_view.verdict_without_finding,
+            steps=steps,
+            shown_kernels=shown_kernels,
+            marked_code=marked_code,
+            likely_writers=likely_writers,
             environment=html_view.environment,
             map_grid=map_grid,
             place_xids=place_xids,

@@ -31,6 +31,12 @@ def compile_templates(*templates: str) -> None:
         _environment().get_template(template)
 
 
+def macro_lines(template: str, macro: str, /, *arguments: object) -> list[str]:
+    """For a macro that gives a paragraph a line."""
+    text = getattr(_environment().get_template(template).module, macro)(*arguments)
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
 def render_text(template: str, /, **context: object) -> str:
     """Every interpolated value comes out as one inert line."""
     return _environment().get_template(template).render(context)

@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from hangscope._report.outlook import outlook, steps
+from hangscope._report.states import shown_kernels
 from hangscope._report.templating import compile_templates, render_text
 
 _MOST_GROUPS_IN_FULL = 3
 
 
 def load_templates(*, for_text: bool) -> None:
-    text = ("report.j2", "report_finding.j2", "report_capture.j2") if for_text else ()
+    text = ("report.j2", "report_verdict.j2", "report_finding.j2", "report_capture.j2") if for_text else ()
     compile_templates("parts.j2", "causes/base.j2", *text)
 
 
@@ -20,4 +22,8 @@ def shown_captures(document: dict[str, Any], most_groups: int) -> list[int]:
 
 
 def render_report(document: dict[str, Any]) -> str:
-    return render_text("report.j2", shown=shown_captures(document, _MOST_GROUPS_IN_FULL), **document).strip() + "\n"
+    outlooks = {index: outlook(document, index) for index in shown_captures(document, _MOST_GROUPS_IN_FULL)}
+    text = render_text(
+        "report.j2", shown=list(outlooks), outlooks=outlooks, steps=steps, shown_kernels=shown_kernels, **document
+    )
+    return text.strip() + "\n"

@@ -14,7 +14,7 @@ for (const grid of document.querySelectorAll(".grid")) {
     cell.classList.add("chosen");
     const state = grid.querySelector(`.legend [data-state="${cell.classList[1]}"] span`);
     grid.querySelector(".chosen-cta").textContent = `${cell.title}:`;
-    grid.querySelector(".chosen-state").textContent = state.textContent;
+    grid.querySelector(".chosen-state").textContent = state.textContent + (cell.matches(".writer") ? ", likely writer" : "");
     grid.querySelector(".chosen-waits").textContent = cell.dataset.waits ?? "";
     for (const list of grid.querySelectorAll("aside ul")) list.hidden = list.dataset.layout !== cell.dataset.layout;
   };
@@ -26,9 +26,22 @@ for (const grid of document.querySelectorAll(".grid")) {
     choose(cells[cells.indexOf(chosen) + steps[event.key]]);
     chosen?.scrollIntoView({ block: "nearest" });
   });
-  choose(map.querySelector(".cell.stuck") ?? map.querySelector(".cell[data-layout]") ?? cells[0]);
+  for (const link of document.querySelectorAll(`a[href="#${grid.id}"][data-cta]`)) {
+    link.addEventListener("click", () => choose(cells.find((cell) => cell.title === link.dataset.cta)));
+  }
+  choose(map.querySelector(".cell.stuck, .cell.possible") ?? map.querySelector(".cell[data-layout]") ?? cells[0]);
 }
 
 for (const link of document.querySelectorAll("#ranks a")) {
   link.addEventListener("click", () => (document.querySelector(link.hash).open = true));
 }
+
+// Paper cannot be clicked, so what is closed is opened for the time of the print.
+let opened = [];
+addEventListener("beforeprint", () => {
+  opened = [...opened, ...document.querySelectorAll("details:not([open])")];
+  for (const section of opened) section.open = true;
+});
+addEventListener("afterprint", () => {
+  for (const section of opened.splice(0)) section.open = false;
+});

@@ -2,7 +2,6 @@ import copy
 import re
 
 import pytest
-from browser import Browser
 from bundle.captures import PID, attached, staged
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,31 +9,10 @@ from kernel_logs import xid
 from toolchain import hangscope
 
 from hangscope._report.document import build_document
-from hangscope._report.html import write_html
 from hangscope._report.html_map import Fold, map_grid
 from hangscope._snapshot.model import HostFrame, Snapshot, flatten, unflatten, volume
 
-STATES = ("stuck", "waiting", "running", "exited", "unstarted", "unknown")
-FITS = "document.documentElement.scrollWidth <= innerWidth"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    browser = Browser(tmp_path_factory.mktemp("profile"))
-    yield browser
-    browser.close()
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    def show(document, **options):
-        write_html(document, path := tmp_path / "page.html")
-        browser.open(path, **options)
-        assert not browser.seen("Runtime.exceptionThrown", "Log.entryAdded", "Page.javascriptDialogOpening")
-        assert [sent["request"]["url"] for sent in browser.seen("Network.requestWillBeSent")] == [path.as_uri()]
-        assert browser.evaluate(FITS)
-
-    return show
+STATES = ("stuck", "possible", "waiting", "running", "unanalysed", "exited", "unstarted", "unknown")
 
 
 def document_of(*snapshots):
@@ -143,7 +121,7 @@ def test_a_thousand_ranks_fit_a_page_led_by_the_odd_one(browser, show):
         document["ranks"]["groups"][1]["captures"].append(rank)
     show(document)
     assert "rank 1: lost-increment" in browser.text("h1") and "1,023" in browser.text("#ranks")
-    assert browser.box("main")["height"] < 2500
+    assert browser.box("main")["height"] < 3000
     assert "all_reduce<<<" not in browser.text("main")
     browser.click('a[href="#capture-0"]')
     assert "all_reduce<<<" in browser.text("main")
