@@ -1,0 +1,1 @@
+"""Facts about ranks, from what a hung job leaves behind: one reader a format. docs/jobs.md lists them."""

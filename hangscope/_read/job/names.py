@@ -1,0 +1,34 @@
+"""The rank in a file's name. A Flight Recorder dump or a stack has it nowhere else."""
+
+import re
+from pathlib import PurePath
+
+from hangscope._read.job.facts import MAX_RANKS
+
+_RANK = re.compile(r"(?<!local)(?<!local[_-])(?<!node[_-])rank[ _=.-]?(\d{1,7})(?!\d)", re.IGNORECASE)
+_LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,7})(?:\.[A-Za-z][\w-]*)*$")
+_OTHER_NUMBER = re.compile(r"(?:pid|proc(?:ess)?|node|host|slurm|job)[_-]?$", re.IGNORECASE)
+
+
+def stated_rank(source: str) -> int | None:
+    """Only where the file or its folder says "rank"."""
+    for part in reversed(PurePath(source).parts[-2:]):
+        if found := _RANK.findall(part):
+            return _plausible(found[-1])
+    return None
+
+
+def numbered_rank(source: str, pid: int | None = None) -> int | None:
+    """Also a number that ends the name, or that is the folder's name, unless it is the pid."""
+    if (stated := stated_rank(source)) is not None:
+        return stated
+    path = PurePath(source)
+    found = _LAST_NUMBER.search(path.name)
+    if found and int(found[1]) != pid and not _OTHER_NUMBER.search(path.name[: found.start()]):
+        return _plausible(found[1])
+    folder = path.parent.name
+    return _plausible(folder) if re.fullmatch(r"\d{1,7}", folder) and int(folder) != pid else None
+
+
+def _plausible(digits: str) -> int | None:
+    return int(digits) if int(digits) < MAX_RANKS else None
