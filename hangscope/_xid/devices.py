@@ -40,18 +40,23 @@ class Devices:
 
     def learn(self, line: str) -> None:
         if found := _DRIVERS_GPU.search(line):
-            self._add(found["pci"], "gpu")
+            self.add(found["pci"], "gpu")
         elif (found := NAMED_DEVICE.search(line)) and found["pci"].endswith(".0"):
-            self._add(found["pci"], role_of_driver(found["driver"]) or _role_of_vendor(line))
+            self.add(found["pci"], role_of_driver(found["driver"]) or _role_of_vendor(line))
 
     def role(self, pci: str | None) -> Role | None:
-        address = parse_pci(pci)
-        return self._roles.get(address._replace(domain=address.domain or 0)) if address else None
+        address = _with_domain(pci)
+        return self._roles.get(address) if address else None
 
-    def _add(self, pci: str, role: Role | None) -> None:
-        address = parse_pci(pci)
+    def add(self, pci: str, role: Role | None) -> None:
+        address = _with_domain(pci)
         if address and role and self._roles.get(address) != "gpu" and len(self._roles) < _MOST_DEVICES:
             self._roles[address] = role
+
+
+def _with_domain(pci: str | None) -> PciAddress | None:
+    address = parse_pci(pci)
+    return address._replace(domain=address.domain or 0) if address else None
 
 
 def _role_of_vendor(line: str) -> Role | None:

@@ -116,7 +116,7 @@ class Scanner:
             return self._traces.feed(self._number, line)
         message = Message(self._number, line[: found.start], flatten(line[found.start :]), self._file, is_system=True)
         if found.kind in TRACED and "module" not in found.details:
-            self._traces.open(message)
+            self._traces.open(message, found.pid)
             return None
         return message
 

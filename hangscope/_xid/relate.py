@@ -1,4 +1,4 @@
-"""Says whether each Xid in a log bears on one hung process."""
+"""Says whether each Xid in a log, and each of the kernel's own events, bears on one hung process."""
 
 import io
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from hangscope._xid.events import Event, EventReader
 from hangscope._xid.messages import Scanner
 from hangscope._xid.pci import PciAddress, parse_pci
 from hangscope._xid.selection import select
+from hangscope._xid.sifting import sift
 from hangscope._xid.stamps import DAY, Stamp, in_latest_year
 
 _WIDEST_ZONE = 14 * 3600.0
@@ -18,6 +19,14 @@ _WIDEST_ZONE = 14 * 3600.0
 _DRIFT = 1e-4
 _ROUNDING_SECONDS = 2.0
 _CONTEXT_ONLY = ("application", "clean-up")
+_LEFT_OUT = ("sxid", "segfault", "pcie-corrected")
+_MATTERS_IF = {
+    "oom-kill": "it matters if the process that was killed belongs to this job",
+    "rdma-link-down": "it matters if the job's collectives use that adapter",
+    "blocked-task": "a task is stuck in the driver, which can hold up every process that calls it",
+    "soft-lockup": "a task is stuck in the driver, which can hold up every process that calls it",
+    "driver-crash": "the driver crashed, which can hold up every process that calls it",
+}
 
 
 @dataclass(frozen=True)
@@ -36,14 +45,10 @@ def relate(
     boot_time: float | None,
     process_started_at: float | None,
 ) -> list[dict[str, Any]]:
-    """One dict for each Xid, and for each GPU lost with no Xid, whose `code` is None."""
-    lines = io.StringIO(log_text, newline=None)
-    messages, _ = select(Scanner().scan(lines), most_faults=MOST_MESSAGES, most_others=0)
-    events = EventReader().read_all(messages)
-    lost_with_xid = {event.device for event in events if event.kind == "xid" and event.code == 79}
-    events = [e for e in events if e.kind == "xid" or (e.kind == "lost-gpu" and e.device not in lost_with_xid)]
+    """One dict for each Xid, and for each other event that can explain a hang, whose `code` is None."""
+    events = _events(log_text, pci_addresses)
     ours = [address for text in pci_addresses if (address := parse_pci(text))]
-    logged = {address for event in events if (address := parse_pci(event.pci))}
+    logged = {address for event in events if event.is_on_gpu and (address := parse_pci(event.pci))}
     on_our_gpu = {address: _is_ours(address, ours, logged) for address in logged}
     times = _Times(captured_at, boot_time, process_started_at)
     last_boot = _start_of_last_boot(events)
@@ -52,11 +57,31 @@ def relate(
         moment = _moment(event.stamp, times, in_last_boot=index >= last_boot)
         address = parse_pci(event.pci)
         period = _period(moment, times) if moment or index >= last_boot else "earlier boot"
-        relation, reason = _judge(event, pid, on_our_gpu[address] if address else None, period)
+        relation, reason = _judge(event, pid, on_our_gpu.get(address) if address else None, period)
         before = round(captured_at - moment[0]) if moment and moment[1] < 3600 and captured_at is not None else None
         described = describe_event(event) | {"relation": relation, "reason": reason, "seconds_before_capture": before}
         related.append(described)
     return related
+
+
+def _events(log_text: str, pci_addresses: Sequence[str]) -> list[Event]:
+    scanner = Scanner()
+    for pci in pci_addresses:
+        scanner.devices.add(pci, "gpu")
+    messages, _ = select(scanner.scan(io.StringIO(log_text, newline=None)), most_faults=MOST_MESSAGES, most_others=0)
+    events = sift(EventReader().read_all(messages), scanner.devices).kept
+    lost_with_xid = {event.device for event in events if event.kind == "xid" and event.code == 79}
+    # The kernel repeats its own messages many times, and the last is nearest to the hang.
+    last = {(event.kind, event.device, event.pid): event for event in events}
+
+    def counts(event: Event) -> bool:
+        if event.kind == "lost-gpu":
+            return event.device not in lost_with_xid
+        return event.kind == "xid" or (
+            event.kind not in _LEFT_OUT and last[event.kind, event.device, event.pid] is event
+        )
+
+    return list(filter(counts, events))
 
 
 def _is_ours(address: PciAddress, ours: list[PciAddress], logged: set[PciAddress]) -> bool | None:
@@ -118,7 +143,7 @@ def _judge(event: Event, pid: int | None, our_gpu: bool | None, period: str) -> 
     if period == "earlier boot":
         return "unrelated", "it is from before the machine last booted"
     if period == "before start":
-        if context_only or is_warning(event) or our_gpu is False:
+        if context_only or is_warning(event) or our_gpu is False or event.kind in ("oom-kill", "rdma-link-down"):
             return "unrelated", "it came before this process started"
         return "unknown", "it came before this process started, but such a fault can last until the GPU is reset"
     if period == "after capture":
@@ -133,6 +158,8 @@ def _judge_in_time(
 ) -> tuple[str, str]:
     if our_pid:
         return "related", "it names this process"
+    if event.kind in _MATTERS_IF:
+        return "unknown", _MATTERS_IF[event.kind]
     if is_warning(event):
         return "unrelated", "it is a notice that stops no work"
     if our_gpu is False:
@@ -143,9 +170,13 @@ def _judge_in_time(
         return "unrelated", f"it ended a context of another process, pid {event.pid} as the host numbers them"
     if our_gpu and period == "lifetime" and not context_only:
         return "related", "it hit this GPU while this process ran"
+    return "unknown", _what_is_missing(our_gpu, period, context_only)
+
+
+def _what_is_missing(our_gpu: bool | None, period: str, context_only: bool) -> str:
     missing = [
         *(["whether it is on this GPU"] if our_gpu is None else []),
         *(["whether it came while this process ran"] if period == "unknown" else []),
         *(["whether it was this process's fault"] if context_only else []),
     ]
-    return "unknown", f"{'it is on this GPU, but ' if our_gpu else ''}nothing shows {' or '.join(missing)}"
+    return f"{'it is on this GPU, but ' if our_gpu else ''}nothing shows {' or '.join(missing)}"

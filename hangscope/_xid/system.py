@@ -14,7 +14,7 @@ SystemKind = Literal[
 # Every message below holds one of these, in lower case. They rule a line out far faster than the patterns.
 HINTS = (
     "page_fault", "request device", "client: ", "aer:", "pcie bus", "dpc:", "link ", "port module", "health comp",
-    " process ", "blocked", "bug: ", "protection fault",
+    " process ", "blocked", "bug: ", "protection fault", "state:d",
 )  # fmt: skip
 DRIVER_FRAME = re.compile(
     r"(?P<guess>\? )?(?<![\w.])(?P<function>[\w.]{1,128})\+0x[0-9a-f]+/0x[0-9a-f]+ \[(?P<module>nvidia\w*|nv_peer_mem)"
@@ -38,6 +38,8 @@ _FORMS: list[tuple[SystemKind, str]] = [
     ("pcie-error", r"AER: (?:can't recover|aer_uncor_severity)|DPC: containment event"),
     ("pcie-error", r"pciehp: Slot\(\S{1,20}\): Link Down"),
     ("blocked-task", rf"(?:INFO: )?task {_TASK} blocked (?:in I/O wait )?for more than (?P<seconds>\d{{1,9}}) s"),
+    # The next line of that report, which a paste may begin with, and all that SysRq-w prints.
+    ("blocked-task", r"task:(?P<process>.{1,32}?) +state:D .{0,30}?pid: *(?P<pid>\d{1,9})"),
     ("soft-lockup", rf"BUG: soft lockup - CPU#\d+ stuck for (?P<seconds>\d{{1,9}})s! \[{_TASK}\]"),
     ("driver-crash", r"BUG: (?:kernel NULL pointer dereference|unable to handle )|general protection fault[,:]"),
     ("rdma-link-down", r"(?:infiniband (?P<interface>\w{1,30}): )?Port: \d{1,3} Link DOWN"),

@@ -16,6 +16,7 @@ _BEGINNING = "call trace:"
 @dataclass
 class _Report:
     heading: Message
+    pid: int | None
     has_begun: bool = False
 
 
@@ -29,9 +30,12 @@ class Traces:
     def is_open(self) -> bool:
         return bool(self._open)
 
-    def open(self, heading: Message) -> None:
-        if len(self._open) < _MOST_OPEN:
-            self._open[read_host(heading.prefix)] = _Report(heading)
+    def open(self, heading: Message, pid: int | None) -> None:
+        host = read_host(heading.prefix)
+        earlier = self._open.get(host)
+        is_same = earlier is not None and pid is not None and earlier.pid == pid and not earlier.has_begun
+        if not is_same and len(self._open) < _MOST_OPEN:
+            self._open[host] = _Report(heading, pid)
 
     def feed(self, number: int, line: str) -> Message | None:
         """The heading with its frame, on one line that reads back the same."""

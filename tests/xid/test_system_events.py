@@ -3,10 +3,11 @@
 import io
 
 import pytest
-from kernel_logs import GPU_A, GPU_B, at, page_fault, read, xid
+from kernel_logs import GPU_A, GPU_B, START, at, page_fault, read, xid
 
 from hangscope._report.templating import render_text
 from hangscope._xid.document import MOST_MESSAGES
+from hangscope._xid.relate import relate
 from hangscope._xid.source import excerpt
 
 GPU, NIC, PORT = f"{GPU_A}.0", "0000:0c:00.0", "0000:40:01.1"
@@ -21,7 +22,8 @@ KILLED = "Killed process 812 (pt data (1)) total-vm:9000kB, anon-rss:8000kB, fil
 
 def blocked(*frames, task="python3:4242"):
     heading = f"INFO: task {task} blocked for more than 120 seconds."
-    return [heading, "Call Trace:", " <TASK>", " __schedule+0x2a0/0x600", *frames, " </TASK>"]
+    state = "task:{}    state:D stack:    0 pid: {} ppid:  1 flags:0x2".format(*task.rsplit(":", 1))
+    return [heading, state, "Call Trace:", " <TASK>", " __schedule+0x2a0/0x600", *frames, " </TASK>"]
 
 
 IN_UVM = blocked(" uvm_va_space_register_gpu+0x40/0x500 [nvidia_uvm]", " uvm_ioctl+0xe00/0x1700 [nvidia_uvm]")
@@ -64,6 +66,7 @@ def text_of(*lines):
         ([f"nvidia {GPU}: AER: can't recover (no error_detected callback)"], "pcie-error", [GPU_A]),
         ([CORRECTED], "pcie-corrected", [GPU_A]),
         (IN_UVM, "blocked-task", []),
+        (IN_UVM[1:], "blocked-task", []),
         (blocked(" [<ffffffffc0a1>] os_acquire_mutex+0x37/0x40 [nvidia]", task="kworker/3:1:77"), "blocked-task", []),
         (
             ["watchdog: BUG: soft lockup - CPU#3 stuck for 22s! [a:7]", "RIP: 0010:_nv0123rm+0x1/0x20 [nvidia]"],
@@ -155,6 +158,21 @@ def test_a_killed_worker_is_named_with_its_limit():
     (event,) = read(line)["other_events"]
     assert (event["pid"], event["process"]) == (812, "pt data (1)")
     assert "cgroup (its container" in text_of(line)
+
+
+def test_each_event_is_judged_against_the_hung_process():
+    old_kill, elsewhere = at(-9000, KILLED.replace("812", "5")), AMD.replace(GPU_A, GPU_B)
+    log = "\n".join([old_kill, *timed(INTEL, INTEL, elsewhere, CORRECTED, *IN_UVM, LINK_DOWN, KILLED)])
+    now = START.timestamp() + 60
+    times = {"captured_at": now, "boot_time": now - 90000, "process_started_at": now - 3000}
+    assert [(each["kind"], each["relation"]) for each in relate(log, pid=4242, pci_addresses=["4e:00"], **times)] == [
+        ("oom-kill", "unrelated"),
+        ("iommu-fault", "related"),
+        ("iommu-fault", "unknown"),
+        ("blocked-task", "related"),
+        ("rdma-link-down", "unknown"),
+        ("oom-kill", "unknown"),
+    ]
 
 
 def test_xid_137_names_both_of_its_causes():
