@@ -177,7 +177,7 @@ class Block:
             raise HangscopeError(f"sm_{architecture} has no mbarriers")
         if address % 8:
             raise HangscopeError(f"no mbarrier can be at {address:#x}, which is not a multiple of 8")
-        return decode_mbarrier(int(self.shared.read(address, "uint64")), architecture)
+        return decode_mbarrier(self.shared.read(address, "uint64"), architecture)
 
 
 class Thread:

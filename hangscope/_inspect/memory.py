@@ -1,11 +1,14 @@
 """One address space, read as numbers of a given type."""
 
 import struct
+from typing import Literal, overload
 
 from hangscope._errors import HangscopeError
 from hangscope._inspect.errors import NotCaptured
 from hangscope._inspect.types import MOST_VALUES, TYPES, size_of
 from hangscope._snapshot.model import Snapshot, Space
+
+_Integer = Literal["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 
 
 class Memory:
@@ -13,6 +16,12 @@ class Memory:
 
     def __init__(self, snapshot: Snapshot, space: Space) -> None:
         self._snapshot, self._space = snapshot, space
+
+    @overload
+    def read(self, address: int, type: _Integer = "int32") -> int: ...
+
+    @overload
+    def read(self, address: int, type: str) -> int | float: ...
 
     def read(self, address: int, type: str = "int32") -> int | float:
         """Raises NotCaptured if the dump lacks any byte of the value."""
@@ -23,7 +32,10 @@ class Memory:
         if not 0 <= count <= MOST_VALUES:
             raise HangscopeError(f"{count:,} values were asked for, and the limit for one read is {MOST_VALUES:,}")
         size = size_of(type)
-        values = (self._snapshot.read(self._space, address + size * index, size) for index in range(count))
+        starts = range(0, size * count, size)
+        if whole := self._snapshot.read(self._space, address, size * count):
+            return [_decode(whole[start : start + size], type) for start in starts]
+        values = (self._snapshot.read(self._space, address + start, size) for start in starts)
         return [None if data is None else _decode(data, type) for data in values]
 
     def read_bytes(self, address: int, size: int) -> bytes:

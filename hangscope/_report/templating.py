@@ -15,6 +15,7 @@ def make_environment(**escaping: Any) -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # each template is rendered about once, so folding its constants costs more than it saves
         **escaping,
     )
     environment.filters.update(phrases.FILTERS | filters.FILTERS)
