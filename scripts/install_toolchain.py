@@ -1,4 +1,4 @@
-"""Installs the cuda-gdb versions and the compiler that the tests use into .toolchain/, from conda-forge."""
+"""Installs the cuda-gdb versions, compiler and kubectl that the tests use into .toolchain/, from conda-forge."""
 
 import asyncio
 from pathlib import Path
@@ -11,6 +11,7 @@ ENVIRONMENTS = {
     "cuda-gdb-12.9": ["cuda-gdb 12.9.*", "cuda-cuobjdump 12.9.*", "cuda-nvdisasm 12.9.*"],
     "cuda-gdb-13.2": ["cuda-gdb 13.2.*", "cuda-cuobjdump 13.2.*", "cuda-nvdisasm 13.2.*"],
     "nvcc": ["cuda-nvcc 13.0.*", "cuda-cuobjdump 13.0.*", "cuda-nvdisasm 13.0.*"],
+    "kubectl": ["kubernetes-client 1.34.*"],
 }
 
 
