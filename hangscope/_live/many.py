@@ -5,14 +5,16 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hangscope._errors import HangscopeError
+from hangscope._live.evidence import gather_ras, look_for_ras
 from hangscope._live.processes import Process
 from hangscope._snapshot.model import Snapshot
-from hangscope._snapshot.store import SUFFIX
+from hangscope._snapshot.store import SUFFIX, save_snapshot
 
 Say = Callable[[str], None]
+Capture = Callable[[int, Path], Snapshot]
 
 
 class Captured(NamedTuple):
@@ -25,7 +27,7 @@ class Captured(NamedTuple):
 
 
 def snapshot_name(*parts: object) -> str:
-    return re.sub(r"[^\w.-]|^[.-]", "_", "-".join(str(part)[:64] for part in parts), flags=re.ASCII) + SUFFIX
+    return re.sub(r"[^\w.-]|^[.-]", "_", "-".join(str(part)[:200] for part in parts), flags=re.ASCII) + SUFFIX
 
 
 def explain(error: Exception) -> str:
@@ -36,9 +38,31 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
+def with_ras(capture: Capture, pids: Sequence[int]) -> Capture:
+    """Asks NCCL's RAS now, before any of the processes is paused. One snapshot gets the report, which covers all."""
+    ras = look_for_ras(pids)
+    return with_evidence(capture, ras.holders[0], gather_ras(ras)) if ras else capture
+
+
+def with_evidence(capture: Capture, holder: int, items: dict[str, Any]) -> Capture:
+    """Adds the items to the snapshot of the process `holder`."""
+
+    def capture_and_add(pid: int, path: Path) -> Snapshot:
+        snapshot = capture(pid, path)
+        if pid == holder:
+            snapshot.evidence |= items
+            try:
+                save_snapshot(snapshot, path)
+            except HangscopeError as error:
+                snapshot.warn(f"The snapshot's file lacks {', '.join(items)}: {error}.")
+        return snapshot
+
+    return capture_and_add
+
+
 def capture_each(
     targets: Sequence[tuple[Process, Path]],
-    capture: Callable[[int, Path], Snapshot],
+    capture: Capture,
     *,
     at_once: int,
     cancelled: threading.Event,

@@ -3,13 +3,14 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from hangscope._errors import HangscopeError
-from hangscope._live.evidence.procfs import mapped_files, read_stat, read_status, read_text
+from hangscope._live.evidence.procfs import mapped_files, read_stat, read_status
+from hangscope._live.evidence.procfs import open_files as open_files
+from hangscope._live.evidence.procfs import parent_of as parent_of
 
 _DRIVER = re.compile(r"/libcuda\.so[.\d]*(?: \(deleted\))?$")
 _DEVICE = "/dev/nvidia"
@@ -39,28 +40,6 @@ def find_process(pid: int) -> Process:
     if process := identify(pid):
         return process
     raise HangscopeError(f"there is no process {pid}")
-
-
-def parent_of(pid: int) -> int | None:
-    with suppress(OSError, IndexError):
-        return int(read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[1]) or None
-    return None
-
-
-def ancestors(pid: int) -> Iterator[int]:
-    """The parent first."""
-    while parent := parent_of(pid):
-        yield (pid := parent)
-
-
-def open_files(pid: int) -> dict[Path, str]:
-    """What each of /proc/PID/fd points at. Empty where the process is gone or is another user's."""
-    found = {}
-    with suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):
-                found[link] = os.readlink(link)
-    return found
 
 
 def can_inspect(pid: int) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from hangscope._live.evidence.process import describe_process
-from hangscope._live.evidence.procfs import mapped_files, read_text
-from hangscope._live.processes import Process, ancestors, gpu_processes, identify
+from hangscope._live.evidence.place import Place, place_in_job
+from hangscope._live.evidence.procfs import ancestors, mapped_files, read_text
+from hangscope._live.processes import Process, gpu_processes, identify
 
 # A fork inherits no threads, so these tell a rank from its data loaders.
 _GROUP_THREAD = re.compile(r"pt_gloo_runloop|gloo_tcp_loop|pt_nccl_\w+")
@@ -37,9 +37,8 @@ def _is_in_a_group(pid: int) -> bool:
     return False
 
 
-def _place_of(pid: int) -> tuple[str, int] | None:
-    with suppress(OSError, LookupError):
-        if any(map(_FRAMEWORK.search, mapped_files(pid))):
-            process = describe_process(pid)
-            return None if process["rank"] is None else (process["launcher"], process["rank"])
+def _place_of(pid: int) -> Place | None:
+    with suppress(OSError):
+        if any(map(_FRAMEWORK.search, mapped_files(pid))) and (place := place_in_job(pid)).rank is not None:
+            return place
     return None

@@ -62,6 +62,8 @@ _SHAPES: dict[str, Any] = {
     "libraries": list[dict[str, Any]],
     "environment": dict[str, str],
     "kernel_log": str,
+    "flight_recorder": dict[str, Any],
+    "nccl_ras": str,
 }
 
 

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -36,3 +37,20 @@ def start(built):
             return child.pid
 
         yield start
+
+
+@pytest.fixture
+def start_rank(tmp_path):
+    """Starts rank.py in tmp_path with this Python and these variables, and returns its pid."""
+    with ExitStack() as stack:
+
+        def start_rank(code, **variables):
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            command = [sys.executable, HERE / "rank.py", code]
+            variables = {"HOME": str(tmp_path), **variables}
+            child = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, env=variables, **pipes))
+            stack.callback(child.kill)
+            assert child.stdout.readline() == b"ready\n"
+            return child.pid
+
+        yield start_rank

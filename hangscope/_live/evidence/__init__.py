@@ -2,6 +2,6 @@
 
 from hangscope._live.evidence.environment import read_environment
 from hangscope._live.evidence.gpus import query_gpus
-from hangscope._live.evidence.items import gather
+from hangscope._live.evidence.items import gather, gather_ras, look_for_ras
 
-__all__ = ["gather", "query_gpus", "read_environment"]
+__all__ = ["gather", "gather_ras", "look_for_ras", "query_gpus", "read_environment"]

@@ -2,28 +2,21 @@
 
 import json
 import os
+import re
 import shutil
 import sysconfig
+import time
 from typing import Any
 
 from hangscope._errors import HangscopeError
 from hangscope._live.evidence.child import run_within
 
 _MOST_FRAMES = 200
+_MOST_TRIES = 4  # the frames of a thread that runs can change while they are read
+_LASTING_FAILURE = re.compile(r"find python version|Permission|Unsupported version", re.IGNORECASE)
 
 
 def python_stacks(pid: int, seconds: float) -> list[dict[str, Any]]:
-    search_path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
-    py_spy = shutil.which("py-spy", path=search_path)
-    if py_spy is None:
-        raise HangscopeError("py-spy is not installed", "pip install py-spy")
-    # With --nonblocking it only reads memory. It never traces or stops the target, so killing it is safe.
-    outcome = run_within([py_spy, "dump", "--nonblocking", "--json", "--pid", str(pid)], seconds)
-    if outcome.status is None:
-        raise HangscopeError(f"py-spy gave no answer within {seconds:g} s")
-    if outcome.status:
-        reason = outcome.errors.strip().partition("\n")[0].removeprefix("Error: ")
-        raise HangscopeError(f"py-spy failed: {reason or f'status {outcome.status}'}")
     return [
         {
             "tid": thread.get("os_thread_id"),
@@ -34,5 +27,23 @@ def python_stacks(pid: int, seconds: float) -> list[dict[str, Any]]:
                 for frame in thread["frames"][:_MOST_FRAMES]
             ],
         }
-        for thread in json.loads(outcome.output)
+        for thread in json.loads(_dump(pid, seconds))
     ]
+
+
+def _dump(pid: int, seconds: float) -> str:
+    py_spy = shutil.which("py-spy", path=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")]))
+    if py_spy is None:
+        raise HangscopeError("py-spy is not installed", "pip install py-spy")
+    ends_at = time.monotonic() + seconds
+    for _ in range(_MOST_TRIES):
+        # With --nonblocking it only reads memory. It never traces or stops the target, so killing it is safe.
+        outcome = run_within([py_spy, "dump", "--nonblocking", "--json", "--pid", str(pid)], ends_at - time.monotonic())
+        if outcome.status is None:
+            raise HangscopeError(f"py-spy gave no answer within {seconds:g} s")
+        if outcome.status == 0:
+            return outcome.output
+        if _LASTING_FAILURE.search(outcome.errors):
+            break
+    reason = outcome.errors.strip().partition("\n")[0].removeprefix("Error: ")
+    raise HangscopeError(f"py-spy failed: {reason or f'status {outcome.status}'}")
