@@ -4,6 +4,7 @@ import argparse
 import os
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,8 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("pid", metavar="PID", type=positive_integer, nargs="?", help="the hung process")
-    which.add_argument("--all", action="store_true", help="every process of yours here that uses CUDA")
+    which.add_argument("--all", action="store_true", help="every process of yours here that uses CUDA or is a rank")
     which.add_argument("--slurm", metavar="JOBID", help="every rank of a Slurm job, on all of its nodes")
+    which.add_argument("--hosts", metavar="LIST|FILE", help="your ranks on these hosts, through ssh: a,b or gpu[1-8]")
+    which.add_argument("--kubernetes", metavar="SELECTOR", help="the ranks in the pods with these labels")
+    add("--no-pause", action="store_true", help="gather only what needs no debugger: the safe first look at a job")
     add("--via", choices=["cuda-gdb", "pipe"], default="cuda-gdb", help="how to capture (default: cuda-gdb)")
     add(
         "-o",
@@ -50,10 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.samples > 1 and (arguments.pid is None or arguments.via == "pipe"):
-        arguments.parser.error("--samples takes one process and cuda-gdb")
-    if arguments.samples > _MAX_SAMPLES:
-        arguments.parser.error(f"--samples takes at most {_MAX_SAMPLES}")
+    _check_options(arguments)
     if arguments.pid is None:
         return attach_many.run(arguments)
     paths = _snapshot_paths(arguments.pid, arguments.output, arguments.samples)
@@ -63,7 +64,20 @@ def run(arguments: argparse.Namespace) -> int:
         return attach_pipe.run(arguments)
     if arguments.pipe:
         arguments.parser.error("--pipe goes with --via pipe")
+    if arguments.no_pause:
+        return _report(arguments, [(paths[0], _look(arguments, paths[0]))])
     return _report(arguments, _take_samples(arguments, paths))
+
+
+def _check_options(arguments: argparse.Namespace) -> None:
+    if arguments.samples > 1 and (arguments.pid is None or arguments.via == "pipe"):
+        arguments.parser.error("--samples takes one process and cuda-gdb")
+    if arguments.samples > _MAX_SAMPLES:
+        arguments.parser.error(f"--samples takes at most {_MAX_SAMPLES}")
+    if arguments.no_pause and (arguments.via == "pipe" or arguments.core or arguments.samples > 1):
+        arguments.parser.error("--no-pause reads no GPU state, so it does not go with --via pipe, --core or --samples")
+    if arguments.kubernetes is None and (arguments.namespace or arguments.context or arguments.container):
+        arguments.parser.error("--namespace, --context and --container go with --kubernetes")
 
 
 def _check_files(arguments: argparse.Namespace, snapshots: list[Path]) -> None:
@@ -102,10 +116,22 @@ def _report(arguments: argparse.Namespace, captures: "list[tuple[Path, Snapshot]
     return status
 
 
+def _look(arguments: argparse.Namespace, path: Path) -> "Snapshot":
+    from hangscope._cli.progress import showing_progress
+    from hangscope._live.many import with_ras
+    from hangscope._live.no_pause import capture_without_pause
+
+    with showing_progress() as progress:
+        progress("Gathering evidence")
+        capture = partial(capture_without_pause, kernel_log=arguments.kernel_log)
+        return with_ras(capture, [arguments.pid])(arguments.pid, path)
+
+
 def _take_samples(arguments: argparse.Namespace, paths: list[Path]) -> "list[tuple[Path, Snapshot]]":
     from hangscope._cli.progress import showing_progress
     from hangscope._diagnose.engine import diagnose
     from hangscope._live.debugger import capture_process
+    from hangscope._live.many import with_ras
 
     captures: list[tuple[Path, Snapshot]] = []
     try:
@@ -114,9 +140,8 @@ def _take_samples(arguments: argparse.Namespace, paths: list[Path]) -> "list[tup
                 if captures:
                     progress("Waiting for the next sample")
                     time.sleep(arguments.interval)
-                snapshot = capture_process(
-                    arguments.pid,
-                    path,
+                capture = partial(
+                    capture_process,
                     analyse=diagnose,
                     cuda_gdb=arguments.cuda_gdb,
                     deadline=arguments.deadline,
@@ -124,6 +149,7 @@ def _take_samples(arguments: argparse.Namespace, paths: list[Path]) -> "list[tup
                     kernel_log=arguments.kernel_log,
                     progress=progress,
                 )
+                snapshot = (capture if captures else with_ras(capture, [arguments.pid]))(arguments.pid, path)
                 captures.append((path, snapshot))
                 if snapshot.gpu_state == "unknown":
                     break

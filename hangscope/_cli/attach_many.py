@@ -1,12 +1,13 @@
-"""hangscope attach --all, and hangscope attach --slurm JOBID"""
+"""hangscope attach for many processes: --all, --slurm, --hosts and --kubernetes"""
 
 import argparse
+import os
 import re
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,41 +15,43 @@ from hangscope._cli.console import positive_integer, say, stop_on_signal
 from hangscope._errors import HangscopeError
 
 if TYPE_CHECKING:
-    from hangscope._live.many import Captured
+    from hangscope._live.launchers.launcher import Launcher
+    from hangscope._live.many import Capture, Captured
     from hangscope._live.processes import Process
     from hangscope._snapshot.model import Snapshot
 
 _Result = tuple[list[tuple[str, "Snapshot"]], list[tuple[str, str]]]
-_SRUN_SECONDS = 120
+_START_SECONDS = 60
+_SPARE_SECONDS = 120
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("with --all or --slurm", "--output names a new folder, for one snapshot each.")
-    group.add_argument(
-        "--parallel", metavar="N", type=positive_integer, default=4, help="captures at once on a node (default: 4)"
-    )
-    group.add_argument(
+    group = parser.add_argument_group("with many processes", "--output names a new folder, for one snapshot each.")
+    add = group.add_argument
+    add("--parallel", metavar="N", type=positive_integer, default=4, help="captures at once on a node (default: 4)")
+    add("--fanout", metavar="N", type=positive_integer, default=32, help="hosts or pods at once (default: 32)")
+    add(
         "--node-python",
         metavar="PATH",
-        default=sys.executable,
-        help="the Python that has hangscope on the job's nodes (default: this one)",
+        help="the Python that has hangscope on the nodes (default: this one, or on hosts and pods any on PATH)",
+    )
+    add = parser.add_argument_group("with --kubernetes").add_argument
+    add("-n", "--namespace", help="the pods' namespace (default: kubectl's)")
+    add("--context", help="the kubeconfig context (default: kubectl's)")
+    add(
+        "--container", metavar="NAME", help="the job's container (default: the one with GPUs, or else kubectl's choice)"
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
     from hangscope._cli.output import report
 
-    if arguments.core or arguments.pipe:
-        arguments.parser.error("--core and --pipe take one process, not --all or --slurm")
-    if arguments.slurm is not None and arguments.via == "pipe":
-        arguments.parser.error("--via pipe does not go with --slurm; use `hangscope run --via pipe` in the job")
-    if arguments.slurm is not None and not re.fullmatch(r"[0-9]+(?:[_+][0-9]+)?", str(arguments.slurm)):
-        arguments.parser.error("--slurm takes a job's number, such as 1234 or 1234_5")
+    _check_options(arguments)
     folder = arguments.output or Path(time.strftime("hang-%Y%m%d-%H%M%S"))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise HangscopeError(f"{folder} is not an empty folder", "Choose a new one, so that no capture is lost.")
     try:
-        snapshots, failures = (_on_this_node if arguments.slurm is None else _on_slurm_nodes)(arguments, folder)
+        snapshots, failures = (_on_this_node if arguments.all else _on_other_nodes)(arguments, folder)
     finally:
         if not arguments.output:
             with suppress(OSError):
@@ -59,48 +62,76 @@ def run(arguments: argparse.Namespace) -> int:
         raise HangscopeError("nothing was captured")
     say(f"The snapshots are in {folder}")
     status = report(arguments, snapshots, unreadable=failures, stream=sys.stdout, are_ranks=True)
-    if all(snapshot.gpu_state == "unknown" for _, snapshot in snapshots):
+    states = {snapshot.gpu_state for _, snapshot in snapshots}
+    if "unknown" in states and "captured" not in states and not arguments.no_pause:
         raise HangscopeError("no process's GPU state could be captured; the report says why")
     return status
 
 
+def _check_options(arguments: argparse.Namespace) -> None:
+    if arguments.core or arguments.pipe:
+        arguments.parser.error("--core and --pipe take one process")
+    if arguments.via == "pipe" and not arguments.all:
+        arguments.parser.error("--via pipe does not reach other nodes; use `hangscope run --via pipe` in the job")
+    if arguments.slurm is not None and not re.fullmatch(r"[0-9]+(?:[_+][0-9]+)?", str(arguments.slurm)):
+        arguments.parser.error("--slurm takes a job's number, such as 1234 or 1234_5")
+    if arguments.kubernetes is not None and not arguments.kubernetes.strip():  # kubectl would take every pod
+        arguments.parser.error("--kubernetes takes a label selector, such as job-name=train")
+
+
 def describe(process: "Process") -> str:
-    from hangscope._live.evidence.process import describe_process
+    from hangscope._live.evidence.place import place_in_job
 
     rank = None
     with suppress(OSError):
-        rank = describe_process(process.pid)["rank"]
+        rank = place_in_job(process.pid).rank
     return f"{process.pid} ({process.name}{'' if rank is None else f', rank {rank}'})"
 
 
-def quiet_capture(arguments: argparse.Namespace, cancelled: threading.Event) -> Callable[[int, Path], "Snapshot"]:
-    from functools import partial
+def quiet_capture(arguments: argparse.Namespace, cancelled: threading.Event) -> "Capture":
+    """A worker that has not loaded CUDA is not paused. Without a cuda-gdb none is, and the rest is still gathered."""
+    from hangscope._live.no_pause import capture_without_pause
 
+    without_pause = partial(capture_without_pause, kernel_log=arguments.kernel_log)
+    if arguments.no_pause:
+        return without_pause
     from hangscope._diagnose.engine import diagnose
     from hangscope._live.debugger import capture_process, find_cuda_gdb
+    from hangscope._live.many import explain
+    from hangscope._live.processes import may_use_cuda
 
-    find_cuda_gdb(arguments.cuda_gdb)
-    return partial(
-        capture_process,
-        analyse=diagnose,
-        cuda_gdb=arguments.cuda_gdb,
-        deadline=arguments.deadline,
-        kernel_log=arguments.kernel_log,
-        cancel=cancelled,
-    )
+    def capture(pid: int, path: Path) -> "Snapshot":
+        if not may_use_cuda(pid):
+            return without_pause(pid, path)
+        try:
+            cuda_gdb = find_cuda_gdb(arguments.cuda_gdb)
+        except HangscopeError as error:
+            return without_pause(pid, path, why=explain(error))
+        return capture_process(
+            pid,
+            path,
+            analyse=diagnose,
+            cuda_gdb=cuda_gdb,
+            deadline=arguments.deadline,
+            kernel_log=arguments.kernel_log,
+            cancel=cancelled,
+        )
+
+    return capture
 
 
 def _on_this_node(arguments: argparse.Namespace, folder: Path) -> _Result:
-    import os
-
     from hangscope._cli.attach_pipe import confirm, dump_options
-    from hangscope._live.many import capture_each, snapshot_name
+    from hangscope._live.many import capture_each, snapshot_name, with_ras
     from hangscope._live.pipe_dump import dump_together
     from hangscope._live.processes import gpu_processes, own_pids
+    from hangscope._live.workers import job_workers
 
-    processes = gpu_processes(own_pids())
+    processes = (gpu_processes if arguments.via == "pipe" else job_workers)(own_pids())
     if not processes:
-        raise HangscopeError("you have no process here that uses CUDA", "For another user's, run as that user.")
+        raise HangscopeError(
+            "you have no process here that uses CUDA or is a rank of a job", "For another user's, run as that user."
+        )
     for process in processes:
         say(f"Found {describe(process)}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -109,7 +140,7 @@ def _on_this_node(arguments: argparse.Namespace, folder: Path) -> _Result:
         captures = dump_together(targets, dump_options(arguments), go_ahead=lambda: confirm(arguments))
     else:
         cancelled = stop_on_signal()
-        capture = quiet_capture(arguments, cancelled)
+        capture = with_ras(quiet_capture(arguments, cancelled), [process.pid for process in processes])
         captures = capture_each(targets, capture, at_once=arguments.parallel, cancelled=cancelled, done=_tell)
     return (
         [(str(each.path), each.snapshot) for each in captures if each.snapshot],
@@ -121,19 +152,40 @@ def _tell(captured: "Captured") -> None:
     say(f"Saved {captured.path}" if captured.path.exists() else f"Could not capture {captured.process.pid}")
 
 
-def _on_slurm_nodes(arguments: argparse.Namespace, folder: Path) -> _Result:
-    from hangscope._live.slurm import find_job, gather_from_nodes
+def _launcher(arguments: argparse.Namespace) -> "Launcher":
+    from hangscope._live.launchers.kubernetes import Kubernetes
+    from hangscope._live.launchers.slurm import Slurm
+    from hangscope._live.launchers.ssh import Ssh
+
+    if arguments.slurm is not None:
+        return Slurm(arguments.slurm)
+    if arguments.hosts is not None:
+        return Ssh(arguments.hosts)
+    return Kubernetes(arguments.kubernetes, arguments.namespace, arguments.context, arguments.container)
+
+
+def _node_options(arguments: argparse.Namespace) -> list[str]:
+    options = [f"--parallel={arguments.parallel}", f"--deadline={arguments.deadline}"]
+    if arguments.cuda_gdb:
+        options.append(f"--cuda-gdb={Path(arguments.cuda_gdb).absolute()}")
+    if arguments.no_pause:
+        options.append("--no-pause")
+    return options
+
+
+def _on_other_nodes(arguments: argparse.Namespace, folder: Path) -> _Result:
+    from hangscope._live.launchers.fan_out import Limits, gather_from_nodes
+    from hangscope._live.launchers.launcher import NodeTask
     from hangscope._read.files import open_snapshot
 
-    job = find_job(str(arguments.slurm))
+    plan = _launcher(arguments).plan(NodeTask(arguments.node_python, _node_options(arguments)))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    command = [arguments.node_python, "-m", "hangscope._cli.slurm_node", job.id]
-    command += [f"--parallel={arguments.parallel}", f"--deadline={arguments.deadline}"]
-    if arguments.cuda_gdb:
-        command.append(f"--cuda-gdb={Path(arguments.cuda_gdb).absolute()}")
-    say(f"Job {job.id} has {len(job.nodes)} node{'s' * (len(job.nodes) != 1)}.")
-    patience = 2 * arguments.deadline + _SRUN_SECONDS
-    gathered = gather_from_nodes(job, command, folder, say=say, cancelled=stop_on_signal(), patience=patience)
+    count = sum(len(route.nodes) for route in plan.routes)
+    say(f"Reaching {count} node{'s' * (count != 1)}.")
+    patience = _SPARE_SECONDS + (0 if arguments.no_pause else 2 * arguments.deadline)
+    # A step can wait for Slurm's controller for much longer than a login takes.
+    limits = Limits(arguments.fanout, _START_SECONDS if arguments.slurm is None else patience, patience)
+    gathered = gather_from_nodes(plan, folder, limits, say=say, cancelled=stop_on_signal())
     snapshots, failures = [], list(gathered.failures.items())
     for path in gathered.paths:
         try:

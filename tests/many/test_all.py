@@ -1,17 +1,20 @@
 """attach --all"""
 
 import json
+import sys
 import threading
 
 import pytest
 from many.sandbox import Sandbox
-from toolchain import HANGSCOPE, cuda_gdb, hangscope_json
+from toolchain import HANGSCOPE, ROOT, cuda_gdb, hangscope_json
 from watch.jobs import ARMED, JOB, causes, cores
 
 from hangscope._live.many import capture_each, snapshot_name
 from hangscope._live.processes import find_process
+from hangscope._read.files import open_snapshot
 
 ALL = (*HANGSCOPE, "attach", "--all", "--json", "-o", "ranks")
+RANK = ROOT / "tests/evidence/rank.py"
 
 
 @pytest.fixture
@@ -58,6 +61,19 @@ def test_by_pipe_a_rank_that_would_die_is_named_and_stops_no_other(sandbox):
     [unreadable] = document["ranks"]["unreadable"]
     assert unreadable["source"] == f"process {pid}" and "would kill" in unreadable["reason"]
     assert (armed.ask("sync"), fragile.ask("sync")) == ("unspecified launch failure", "no error")
+
+
+def test_no_pause_runs_no_debugger_and_one_rank_is_asked_for_the_ras_report(sandbox):
+    serve = "ctypes.CDLL(os.environ['STAND_IN_DRIVER']); serve_ras(listen(28028)); del os.environ['NCCL_RAS_ADDR']"
+    ranks = [sandbox.start(sys.executable, RANK, serve, RANK=str(rank)) for rank in range(3)]
+    assert [rank.stdout.readline() for rank in ranks] == ["ready\n"] * 3
+    output, command = sandbox.run(*ALL, "--no-pause")
+    assert command.returncode == 0, command.said
+    captures = json.loads(output)["captures"]
+    assert [(each["gpu_state"], each["paused_seconds"]) for each in captures] == [("unknown", None)] * 3
+    stored = [open_snapshot(path).evidence for path in sorted((sandbox.bench.folder / "ranks").iterdir())]
+    assert sum("communicators" in each.get("nccl_ras", {}).get("value", "") for each in stored) == 1
+    assert not list(sandbox.bench.folder.glob("attaches.*"))
 
 
 def test_with_no_gpu_process_it_says_so_and_leaves_nothing(sandbox):

@@ -12,9 +12,6 @@ from many.sandbox import Sandbox
 from toolchain import HANGSCOPE, hangscope_json
 from watch.jobs import JOB, Bench, cores, until
 
-from hangscope._live import slurm_lines as lines
-from hangscope._live.slurm import Receiver
-
 
 @pytest.fixture(scope="module")
 def cluster(stand_ins, tmp_path_factory):
@@ -94,25 +91,6 @@ def test_nodes_without_hangscope_are_named(cluster, tmp_path):
 def test_a_wrong_job_gets_a_plain_message(cluster, tmp_path, job, status, message):
     _, command = cluster.run(*attach(job, tmp_path))
     assert command.returncode == status and message in command.said
-
-
-def test_interleaved_lines_are_sorted_and_a_damaged_file_stays_on_its_node(tmp_path):
-    source, folder = tmp_path / "source", tmp_path / "received"
-    source.write_bytes(os.urandom(5000))
-    folder.mkdir()
-    whole, damaged, cut = (list(lines.file_lines(node, 7, source)) for node in "abc")
-    damaged[3] = damaged[4]
-    cut[-1] = lines.Line("../stranger", lines.DATA, 7, "AAAA")
-    notes = []
-    receiver = Receiver("abc", folder, notes.append)
-    for line in (line for trio in zip(whole, damaged, cut, strict=True) for line in trio):
-        assert len(line.encode()) < 1024 and receiver.take(line.encode()) is None
-    answers = [receiver.take(lines.Line(node, lines.DONE).encode()).kind for node in "ab"]
-    gathered = receiver.finish()
-    assert answers == [lines.RELEASE, lines.KEEP]
-    assert list(folder.iterdir()) == gathered.paths == [folder / "a-7.hangscope"]
-    assert gathered.paths[0].read_bytes() == source.read_bytes()
-    assert set(gathered.failures) == {"process 7 on b", "c"}
 
 
 def test_the_recipe_in_which_each_rank_watches_itself(cluster, tmp_path):

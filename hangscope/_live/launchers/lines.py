@@ -1,4 +1,4 @@
-"""The text lines in which a node's captures travel through srun: `hangscope NODE KIND PID TEXT`.
+"""The text lines in which a node's captures travel through a launcher: `hangscope NODE KIND PID TEXT`.
 
 Binary output from several nodes interleaves, and Slurm splits lines at 1,024 bytes, so every line is short and whole.
 """
@@ -11,11 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 NOTE, FOUND, FAILED, DATA, END, DONE = "note", "found", "failed", "data", "end", "done"
-# The answers, on the step's stdin: whether the node may delete its own copies.
+# A node touches no process before it has said READY, with a mark of the processes that it sees and the pid of one
+# that holds a RAS socket, if any. It hears GO; or ASK, to ask RAS first; or TWIN, if they are another node's too.
+READY, ASKED = "ready", "asked"
+GO, TWIN, ASK = "go", "twin", "ask"
+# The answers to DONE: whether the node may delete its own copies.
 RELEASE, KEEP = "release", "keep"
 _CHUNK_BYTES = 600
 _LONGEST_TEXT = 800
-_LINE = re.compile(r"hangscope (\S{1,128}) ([a-z]+) (\d{1,10}) (.*)")
+_LINE = re.compile(r"hangscope (\S{1,512}) ([a-z]+) (\d{1,10}) (.*)")
 
 
 class Line(NamedTuple):
