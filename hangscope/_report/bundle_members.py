@@ -8,7 +8,9 @@ from typing import Any
 from hangscope._report.bundle_trim import DIGEST, code_of
 from hangscope._report.capture import evidence_value
 from hangscope._report.html import render_html
-from hangscope._report.html_view import environment, overview, shown_captures, verdict_without_finding
+from hangscope._report.html_view import environment, overview, shown_captures
+from hangscope._report.outlook import outlook, steps
+from hangscope._report.states import shown_kernels
 from hangscope._report.templating import render_text
 from hangscope._report.text import render_report
 from hangscope._snapshot.model import Snapshot, Space
@@ -17,6 +19,7 @@ from hangscope._text import printable
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=]|:(?=//)|(?<=www)\.")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 _PARAMETER = re.compile(r"c\[0x0\]\[(0x[0-9a-f]+)\]")
+_LISTED = re.compile(r"^/\*([0-9a-f]{4,8})\*/ .*", re.MULTILINE)
 _WORD = 4
 
 
@@ -40,19 +43,30 @@ def details(document: dict[str, Any], snapshots: list[Snapshot]) -> Iterator[tup
 def vendor_report(
     document: dict[str, Any], snapshots: list[Snapshot], names: list[str], contents: dict[str, Any]
 ) -> str:
+    shown, lines = shown_captures(document), overview(document)
     return render_text(
         "bundle/report.md.j2",
         md=markdown_text,
-        shown=shown_captures(document),
+        title=_title(document, shown, lines),
+        shown=shown,
+        outlooks={index: outlook(document, index) for index in shown},
+        steps=steps,
+        shown_kernels=shown_kernels,
         environment=environment,
         has_kernel_log=["value" in snapshot.evidence.get("kernel_log", ()) for snapshot in snapshots],
         parameters_of=lambda finding: _parameters_of(finding, snapshots[finding["capture"]]),
-        overview=overview(document),
-        no_finding=verdict_without_finding,
+        overview=lines,
         names=names,
         contents=contents,
         **document,
     )
+
+
+def _title(document: dict[str, Any], shown: list[int], overview_lines: list[str]) -> str:
+    titles = [finding["title"] for finding in document["findings"] if finding["capture"] in shown[:1]]
+    if (document["ranks"] or {}).get("suspects"):
+        titles += overview_lines
+    return titles[0] if titles else "Suspected CUDA hang, with no cause found"
 
 
 def _parameters_of(finding: dict[str, Any], snapshot: Snapshot) -> list[tuple[int, int]]:
@@ -72,7 +86,8 @@ def _capture_details(
     capture: dict[str, Any], findings: list[dict[str, Any]], snapshot: Snapshot
 ) -> Iterator[tuple[str, str]]:
     modules = code_of(snapshot) if any(module.image for module in snapshot.modules) else snapshot.modules
-    yield "kernel.sass", _inert("\n".join(listing.text for module in modules for listing in module.listings))
+    code = "\n".join(listing.text for module in modules for listing in module.listings)
+    yield "kernel.sass", _inert(_LISTED.sub(lambda found: f"{found[0]:<72} // +{int(found[1], 16)}", code))
     yield "kernel-log.txt", _inert(evidence_value(snapshot, "kernel_log", str))
     yield "gpu-state.json", json.dumps({name: capture[name] for name in ("devices", "evidence")}, indent=1) + "\n"
     registers = [
@@ -87,6 +102,7 @@ def _capture_details(
         for at in range(0, len(data), _WORD)
     ]
     context = {"capture": capture, "findings": findings, "grids": snapshot.grids}
+    context["kernels"] = shown_kernels(capture, findings)
     for name in ("warps.txt", "counters.txt", "parameters.txt", "host-stacks.txt"):
         yield name, render_text(f"bundle/{name}.j2", registers=registers, parameters=parameters, **context)
 

@@ -83,7 +83,15 @@ def _digest(registers: Registers) -> int:
 def _verdict(diagnosis: Diagnosis) -> object:
     """Without the source lines, which a bundle drops."""
     return [
-        (found.signature, found.certainty, found.ctas, found.waits, found.counters, len(found.suspect_stores))
+        (
+            found.signature,
+            found.certainty,
+            found.ctas,
+            found.waits,
+            found.counters,
+            len(found.suspect_stores),
+            found.nccl,
+        )
         for found in diagnosis.findings
     ], [[(layout.state, layout.ctas) for layout in kernel.layouts] for kernel in diagnosis.kernels]
 

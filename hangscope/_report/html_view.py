@@ -3,7 +3,6 @@
 from typing import Any
 
 from hangscope._report import text
-from hangscope._report.outlook import outlook
 from hangscope._report.templating import render_text
 
 _MOST_GROUPS_IN_FULL = 8
@@ -16,10 +15,6 @@ def shown_captures(document: dict[str, Any]) -> list[int]:
 def overview(document: dict[str, Any]) -> list[str]:
     """The lines about ranks, or about what moved between captures."""
     return [line for line in render_text("report.j2", shown=[], outlooks={}, **document).split("\n") if line.strip()]
-
-
-def verdict_without_finding(capture: dict[str, Any]) -> str:
-    return outlook({"captures": [capture], "findings": [], "progress": [], "ranks": None}, 0).headline
 
 
 def environment(capture: dict[str, Any]) -> list[tuple[str, str]]:

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -101,6 +102,14 @@ def test_the_members_hold_what_a_vendor_asks_for(tmp_path):
     assert "Likely writer" in rest and "Likely writer" not in facts and "**TODO:**" in rest
 
 
+def test_the_vendors_report_says_what_to_do_before_the_evidence_and_its_offsets_are_in_the_listing(tmp_path):
+    write_bundle([("capture", attached("tensorrt", 89))], path := tmp_path / "hang.tar.gz")
+    report, listing = (members(path)[name].decode() for name in ("report.md", "kernel.sass"))
+    order = ["# Lost increment", "34 of 48", "Related: Xid 13", "Reset the counters", "## Observed", "STG.E"]
+    assert sorted(order, key=report.index) == order
+    assert "+288 /*0120*/  STG.E" in report and re.search(r"/\*0120\*/ STG\.E.* // \+288\n", listing)
+
+
 @pytest.mark.parametrize(
     ("state", "verdict"), [("captured", "No kernel of this process"), ("unknown", "state was not captured")]
 )
@@ -157,6 +166,28 @@ def test_an_input_is_never_overwritten(tmp_path, role):
     result = hangscope("bundle", *words, "-o", precious)
     assert result.returncode == 1 and "is an input" in result.stderr
     assert precious.read_bytes() == source.read_bytes()
+
+
+def test_an_earlier_file_is_moved_aside_and_named(tmp_path):
+    source = core("tensorrt", 89)
+    outputs = {"--bundle": "a.tar.gz", "--html": "a.html"}
+    for name in outputs.values():
+        (tmp_path / name).write_text(name)
+    result = hangscope("analyze", source, *(word for pair in outputs.items() for word in pair), cwd=tmp_path)
+    assert result.returncode == 0
+    for name in outputs.values():
+        aside = name.replace("a.", "a.earlier-1.", 1)
+        assert aside in result.stderr and (tmp_path / aside).read_text() == name
+    first = (tmp_path / "a.tar.gz").read_bytes()
+    assert "a.earlier-2.tar.gz" in hangscope("bundle", source, "-o", "a.tar.gz", cwd=tmp_path).stderr
+    assert (tmp_path / "a.earlier-2.tar.gz").read_bytes() == first
+
+
+def test_a_command_that_writes_nothing_moves_nothing(tmp_path):
+    (path := tmp_path / "hang.tar.gz").write_bytes(b"earlier")
+    result = hangscope("bundle", tmp_path / "absent", "-o", path)
+    assert result.returncode == 1 and "earlier file" not in result.stderr
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"earlier")
 
 
 def test_a_failure_leaves_the_earlier_bundle(tmp_path):
