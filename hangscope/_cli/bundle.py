@@ -11,6 +11,7 @@ from hangscope._cli.output import with_kernel_log
 from hangscope._files import keeping_earlier, refuse_to_overwrite
 
 if TYPE_CHECKING:
+    from hangscope._read.job.facts import RankFacts
     from hangscope._snapshot.model import Snapshot
 
 
@@ -54,6 +55,7 @@ def pack(
     path: Path,
     *,
     unreadable: Sequence[tuple[str, str]] = (),
+    facts: Sequence["RankFacts"] = (),
     are_ranks: bool = False,
     include: Sequence[Path] = (),
     redact: bool = True,
@@ -63,7 +65,7 @@ def pack(
 
     with keeping_earlier(path, say):
         contents = write_bundle(
-            inputs, path, unreadable=unreadable, are_ranks=are_ranks, include=include, redact=redact
+            inputs, path, unreadable=unreadable, facts=facts, are_ranks=are_ranks, include=include, redact=redact
         )
     packed = render_text(
         "bundle/packed.txt.j2", path=path, size=path.stat().st_size, contents=contents, skipped=unreadable

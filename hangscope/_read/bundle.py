@@ -12,11 +12,13 @@ from itertools import islice
 from typing import BinaryIO
 
 from hangscope._errors import HangscopeError
+from hangscope._read.job.facts import RankFacts
 from hangscope._snapshot import bundle_format as bundle
 from hangscope._snapshot import schema
 from hangscope._snapshot.model import Snapshot
 from hangscope._snapshot.store import read_snapshot
 
+JOB = "job.json"
 _MAX_MANIFEST_BYTES = 2**23
 _REMEDY = "Ask for the bundle again, as `hangscope bundle` wrote it."
 
@@ -33,6 +35,16 @@ class _Manifest:
     members: list[_Listed]
     snapshots: list[str]
     unreadable: list[str] = field(default_factory=list)
+    ranks: bool = False
+    job: str | None = None
+
+
+@dataclass
+class BundledJob:
+    """What a bundle says of a job, beside its snapshots."""
+
+    facts: list[RankFacts] = field(default_factory=list)
+    are_ranks: bool = False
 
 
 def is_bundle(file: BinaryIO) -> bool:
@@ -44,11 +56,14 @@ def is_bundle(file: BinaryIO) -> bool:
         file.seek(0)
 
 
-def read_bundle(file: BinaryIO) -> Iterator[tuple[str | None, Snapshot]]:
-    """Each snapshot, with its member's name if there are several."""
+def read_bundle(file: BinaryIO, job: BundledJob | None = None) -> Iterator[tuple[str | None, Snapshot]]:
+    """Each snapshot, with its member's name if there are several. `job` is filled in first."""
     members = _members(file)
     manifest = _manifest(file, members.pop(bundle.MANIFEST))
     _verify(file, members, manifest)
+    if job is not None:
+        job.facts += _facts(_content(file, members[manifest.job])) if manifest.job else []
+        job.are_ranks |= manifest.ranks
     room = bundle.MAX_BYTES
     for name in manifest.snapshots:
         data = _content(file, members[name])
@@ -63,6 +78,15 @@ def read_bundle(file: BinaryIO) -> Iterator[tuple[str | None, Snapshot]]:
         raise HangscopeError(
             f"{len(manifest.unreadable):,} of its inputs could not be read when it was packed: {manifest.unreadable[0]}"
         )
+
+
+def _facts(data: bytes) -> list[RankFacts]:
+    from hangscope._read.bundle_job import decode_facts
+
+    try:
+        return decode_facts(data)
+    except ValueError as error:
+        raise _refused(f"its {JOB} is corrupt ({error})") from error
 
 
 def _refused(reason: str) -> HangscopeError:
@@ -125,10 +149,11 @@ def _manifest(file: BinaryIO, header: tarfile.TarInfo) -> _Manifest:
 
 
 def _verify(file: BinaryIO, members: dict[str, tarfile.TarInfo], manifest: _Manifest) -> None:
+    captured = [*manifest.snapshots, *filter(None, [manifest.job])]
     listed = {entry.name: entry for entry in manifest.members}
-    if odd := (listed.keys() ^ members.keys()) | (set(manifest.snapshots) - members.keys()):
+    if odd := (listed.keys() ^ members.keys()) | (set(captured) - members.keys()):
         raise _refused(f"{min(odd)[:200]} is {'not in its manifest' if min(odd) in members else 'missing'}")
-    if not manifest.snapshots or len(set(manifest.snapshots)) < len(manifest.snapshots):
+    if not captured or len(set(captured)) < len(captured):
         raise _refused("its manifest lists no snapshot, or one twice")
     for name, header in members.items():
         if (header.size, hashlib.sha256(_content(file, header)).hexdigest()) != (

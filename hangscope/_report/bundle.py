@@ -7,6 +7,7 @@ import json
 import tarfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,31 @@ from jinja2 import TemplateError
 from hangscope import __version__
 from hangscope._errors import HangscopeError
 from hangscope._files import atomic_write
+from hangscope._read.bundle import JOB
+from hangscope._read.bundle_job import encode_facts
+from hangscope._read.job.facts import RankFacts
+from hangscope._read.job.names import numbered_rank, stated_rank
 from hangscope._report.bundle_includes import Included, member_name, read_included
 from hangscope._report.bundle_members import details, vendor_report
 from hangscope._report.bundle_trim import trim
+from hangscope._report.capture import evidence_value
 from hangscope._report.document import build_document
 from hangscope._report.redact import SnapshotRedactor, learn_log, learn_snapshot, learn_this_machine
+from hangscope._report.redact_job import FactsRedactor, learn_facts
 from hangscope._report.redact_text import Redactor
 from hangscope._snapshot import bundle_format as bundle
 from hangscope._snapshot.model import Snapshot
 from hangscope._snapshot.store import SUFFIX, write_snapshot
+
+
+@dataclass
+class _Cargo:
+    """All that a bundle is made from."""
+
+    captures: list[tuple[str, Snapshot]]
+    facts: list[RankFacts]
+    unreadable: list[tuple[str, str]]
+    included: list[Included]
 
 
 def write_bundle(
@@ -31,56 +48,95 @@ def write_bundle(
     path: Path,
     *,
     unreadable: Sequence[tuple[str, str]] = (),
+    facts: Sequence[RankFacts] = (),
     are_ranks: bool = False,
     include: Sequence[Path] = (),
     redact: bool = True,
 ) -> dict[str, Any]:
-    """Returns what the manifest says of the contents. `unreadable` may grow while the inputs are read."""
+    """Returns what the manifest says of the contents. `unreadable` and `facts` may grow while the inputs are read."""
     included = [read_included(file) for file in include]
     removed: Counter[str] = Counter()
     captures = [(source, trim(snapshot, removed) if redact else snapshot) for source, snapshot in inputs]
-    snapshots = [snapshot for _, snapshot in captures]
-    if redact:
-        redactor = _informed_redactor(captures, unreadable, included)
-        snapshots = list(map(SnapshotRedactor(redactor).redact, snapshots))
-        unreadable = [(f"unreadable-{number}", redactor.text(why)) for number, (_, why) in enumerate(unreadable)]
-        included = [_redact_included(redactor, file) for file in included]
-        removed += redactor.removed
-    # A file's name often holds its host's.
-    names = [f"capture-{number}" for number in range(len(snapshots))]
-    added = {member_name(number, file.name): file for number, file in enumerate(included, 1)}
+    cargo = _Cargo(captures, list(facts), list(unreadable), included)
+    cargo = _without_file_names(_redacted(cargo, removed) if redact else cargo)
+    added = {member_name(number, file.name): file for number, file in enumerate(cargo.included, 1)}
+    snapshots = {f"snapshots/{name}{SUFFIX}": snapshot for name, snapshot in cargo.captures}
     contents = {
         "redacted": redact,
         "removed": dict(+removed),
         "included": list(added),
         "not_redacted": [name for name, file in added.items() if file.text is None or not redact],
-        "has_code": any(module.image or module.listings for snapshot in snapshots for module in snapshot.modules),
+        "has_code": any(map(_has_code, snapshots.values())),
         "ranks": are_ranks,
-        "snapshots": [f"snapshots/{name}{SUFFIX}" for name in names],
-        "unreadable": [f"{source}: {why}" for source, why in unreadable],
+        "snapshots": list(snapshots),
+        "job": JOB if cargo.facts else None,
+        "unreadable": [f"{source}: {why}" for source, why in cargo.unreadable],
     }
-    document = build_document(zip(names, snapshots, strict=True), unreadable, are_ranks=are_ranks)
     try:
-        texts = dict(details(document, snapshots))
-        texts = {"report.md": vendor_report(document, snapshots, [*texts, *added], contents), **texts}
+        members = _reports(cargo, contents)
     except (TemplateError, TypeError, AttributeError) as error:
         raise HangscopeError(f"cannot write {path}: a capture's host evidence is malformed ({error})") from error
-    members = {name: text.encode(errors="replace") for name, text in texts.items()}
-    members |= {name: file.data for name, file in added.items()}
-    members |= _stored(dict(zip((f"snapshots/{name}{SUFFIX}" for name in names), snapshots, strict=True)))
+    members |= {name: file.data for name, file in added.items()} | _stored(snapshots)
+    if cargo.facts:
+        members[JOB] = encode_facts(cargo.facts)
     _write_archive(members, contents, path)
     return contents
 
 
-def _informed_redactor(
-    captures: list[tuple[str, Snapshot]], unreadable: Sequence[tuple[str, str]], included: list[Included]
-) -> Redactor:
+def _has_code(snapshot: Snapshot) -> bool:
+    return any(module.image or module.listings for module in snapshot.modules)
+
+
+def _reports(cargo: _Cargo, contents: dict[str, Any]) -> dict[str, bytes]:
+    document = build_document(cargo.captures, cargo.unreadable, are_ranks=contents["ranks"])
+    snapshots = [snapshot for _, snapshot in cargo.captures]
+    texts = dict(details(document, snapshots))
+    texts = {"report.md": vendor_report(document, snapshots, [*texts, *contents["included"]], contents), **texts}
+    return {name: text.encode(errors="replace") for name, text in texts.items()}
+
+
+def _without_file_names(cargo: _Cargo) -> _Cargo:
+    """A file's name often holds its host's."""
+    sources = dict.fromkeys(source for facts in cargo.facts for source in facts.sources)
+    names = {source: f"input-{number}" for number, source in enumerate(sources)}
+    return replace(
+        cargo,
+        captures=[(f"capture-{number}", _with_rank(*capture)) for number, capture in enumerate(cargo.captures)],
+        facts=[replace(facts, sources=[names[source] for source in facts.sources]) for facts in cargo.facts],
+    )
+
+
+def _with_rank(source: str, snapshot: Snapshot) -> Snapshot:
+    """A core or a backtrace has its rank only in its file's name."""
+    process = evidence_value(snapshot, "process", dict)
+    is_stack = snapshot.origin == "log" and not snapshot.grids
+    rank = numbered_rank(source, snapshot.pid) if is_stack else stated_rank(source)
+    if rank is None or process.get("rank") is not None:
+        return snapshot
+    return replace(snapshot, evidence=snapshot.evidence | {"process": {"value": process | {"rank": rank}}})
+
+
+def _redacted(cargo: _Cargo, removed: Counter[str]) -> _Cargo:
+    redactor = _informed_redactor(cargo)
+    of_snapshots = SnapshotRedactor(redactor)
+    redacted = _Cargo(
+        [(source, of_snapshots.redact(snapshot)) for source, snapshot in cargo.captures],
+        list(map(FactsRedactor(redactor).redact, cargo.facts)),
+        [(f"unreadable-{number}", redactor.text(why)) for number, (_, why) in enumerate(cargo.unreadable)],
+        [_redact_included(redactor, file) for file in cargo.included],
+    )
+    removed.update(redactor.removed)
+    return redacted
+
+
+def _informed_redactor(cargo: _Cargo) -> Redactor:
     redactor = Redactor()
-    for _, snapshot in captures:
+    for _, snapshot in cargo.captures:
         learn_snapshot(redactor, snapshot)
-    for source, _ in (*captures, *unreadable):
+    learn_facts(redactor, cargo.facts)
+    for source, _ in (*cargo.captures, *cargo.unreadable):
         redactor.learn_from(source)
-    for file in included:
+    for file in cargo.included:
         learn_log(redactor, file.text or "")
     learn_this_machine(redactor)
     return redactor

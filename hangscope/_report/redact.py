@@ -22,7 +22,7 @@ _SECRET_NAME = re.compile(SECRET_WORD, re.IGNORECASE)
 _OPTION = re.compile(r"(--[A-Za-z][\w.-]{0,60}(?:=|$)|-[A-Za-z])(.*)", re.DOTALL)
 _HARMLESS_ARGUMENT = re.compile(r"\d{1,6}(?:\.\d{1,4})?|[Tt]rue|[Ff]alse|[\w./-]+\.(?:py|sh)|")
 _ARGUMENTS = re.compile(r" ?\([^()=]{0,200}=.*", re.DOTALL)
-_KIND_OF_FIELD = {"host_name": "host", "node": "host", "user": "user", "serial": "serial"}
+_KIND_OF_FIELD = {"host_name": "host", "user": "user", "serial": "serial"}
 _FIELDS_LEFT_ALONE = frozenset({"version", "driver_version", "cuda_version", "machine", "pci_address"})
 _MAX_DEPTH = 16
 
@@ -62,6 +62,10 @@ def learn_snapshot(redactor: Redactor, snapshot: Snapshot) -> None:
     learn_log(redactor, evidence_value(snapshot, "kernel_log", str))
 
 
+def without_arguments(function: str) -> str:
+    return _ARGUMENTS.sub("", function)
+
+
 class SnapshotRedactor:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
@@ -79,7 +83,7 @@ class SnapshotRedactor:
         return replace(snapshot, host_threads=threads, evidence=evidence, tools=tools, warnings=warnings)
 
     def _frame(self, frame: HostFrame) -> HostFrame:
-        function = frame.function and _ARGUMENTS.sub("", frame.function)
+        function = frame.function and without_arguments(frame.function)
         return HostFrame(frame.pc, *map(self._value, (function, frame.library, frame.source)))
 
     def _value(self, value: Any, name: str = "", depth: int = 0) -> Any:
@@ -91,6 +95,8 @@ class SnapshotRedactor:
             return {key: self._value(inner, key, depth + 1) for key, inner in value.items()}
         if isinstance(value, list | tuple):
             return [self._value(inner, name, depth + 1) for inner in value]
+        if value and name == "host_name":
+            return self._redactor.host(str(value))
         if value and name in _KIND_OF_FIELD:
             return self._redactor.stand_in(_KIND_OF_FIELD[name], str(value))
         return self._text(value) if isinstance(value, str) and name not in _FIELDS_LEFT_ALONE else value

@@ -19,10 +19,12 @@ _PACKAGE_FOLDER = re.compile(r"/(?:site|dist)-packages/.*|/lib/python\d[\d.t]*/(
 # A terminal's colours, also as JSON, Python and syslog spell them. They would hide where a word begins.
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|[\\#]033|\^\[)\[[0-9;]{0,20}[mK]")
 _VARIABLE = re.compile(r"""(?<![\w-])([A-Z][A-Z\d]{0,40}_[A-Z\d_]{1,80})=("[^"\n]*"|'[^'\n]*'|\S*)""")
-# A syslog line, and what `uname -a` prints.
+# A syslog line, what `uname -a` prints, NCCL's log and RAS report, and torchrun's summary.
 _NAMED_HOST = re.compile(
     r":\d\d:\d\d\S{0,16} ([A-Za-z][\w.-]{0,99}) (?:kernel|[\w.-]{1,40}\[\d+\]): "
     r"|Linux (?!version)(\S{1,99}) \d+\.\d+\.\d"
+    r"|(?<![\w.-])([A-Za-z][\w.-]{0,99}):\d{1,9}:\d{1,9} \[\d+\] "
+    r'|(?:"host": ?"|process \d{1,9} on node |\bhost {2,9}: )([A-Za-z][\w.-]{0,99})(?![\w:])'
 )
 _URL = re.compile(r"""(?<=[a-z0-9]://)[^\s"'>/][^\s"'>]*""")
 _LOGIN = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?!@|plt\b|GLIBC|CXXABI|libc|srel\b)[A-Za-z][\w.-]*")
@@ -74,7 +76,7 @@ class Redactor:
         for home in _HOME.finditer(text):
             self.learn("user", home[1])
         for host in _NAMED_HOST.finditer(text):
-            self.learn("host", host[1] or host[2])
+            self.learn("host", host[host.lastindex or 0])
         for serial in _SERIAL.finditer(text):
             self.learn("serial", serial[2])
 
@@ -90,6 +92,11 @@ class Redactor:
         # A UUID keeps its shape, so that the kernel log still ties it to its GPU.
         name = f"00000000-0000-0000-0000-{number:012}" if kind == "uuid" else f"{kind}-{number}"
         return known.setdefault(value.lower(), WITHHELD if kind in ("secret", "value") else name)
+
+    def host(self, name: str) -> str:
+        """As it would be replaced in text, since a process is known by its host across a job's files."""
+        is_address = _IPV4.fullmatch(name) or _IPV6.fullmatch(name)
+        return self._without_names(name) if is_address else self.stand_in("host", name)
 
     def free_text(self, text: str) -> str:
         """For what a program or a person wrote, which may hold any variable, and secrets with no name."""
