@@ -6,8 +6,10 @@ import re
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +22,8 @@ if TYPE_CHECKING:
     from hangscope._live.processes import Process
     from hangscope._snapshot.model import Snapshot
 
-_Result = tuple[list[tuple[str, "Snapshot"]], list[tuple[str, str]]]
+_Snapshots = Iterator[tuple[str, "Snapshot"]]
+_Failures = list[tuple[str, str]]
 _START_SECONDS = 60
 _SPARE_SECONDS = 120
 
@@ -44,26 +47,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from hangscope._cli.output import report
-
     _check_options(arguments)
     folder = arguments.output or Path(time.strftime("hang-%Y%m%d-%H%M%S"))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise HangscopeError(f"{folder} is not an empty folder", "Choose a new one, so that no capture is lost.")
+    if arguments.kernel_log and not os.access(arguments.kernel_log, os.R_OK):
+        raise HangscopeError(f"cannot read {arguments.kernel_log}")
     try:
         snapshots, failures = (_on_this_node if arguments.all else _on_other_nodes)(arguments, folder)
     finally:
         if not arguments.output:
             with suppress(OSError):
                 folder.rmdir()
-    if not snapshots:
+    first = next(snapshots, None)
+    if first is None:
         for name, reason in failures:
             say(f"{name}: {reason}")
         raise HangscopeError("nothing was captured")
     say(f"The snapshots are in {folder}")
-    status = report(arguments, snapshots, unreadable=failures, stream=sys.stdout, are_ranks=True)
-    states = {snapshot.gpu_state for _, snapshot in snapshots}
-    if "unknown" in states and "captured" not in states and not arguments.no_pause:
+    return _report(arguments, chain([first], snapshots), failures)
+
+
+def _report(arguments: argparse.Namespace, snapshots: _Snapshots, failures: _Failures) -> int:
+    from hangscope._cli.output import report
+
+    gpu_states = set()
+
+    def noting_states() -> _Snapshots:
+        for source, snapshot in snapshots:
+            gpu_states.add(snapshot.gpu_state)
+            yield source, snapshot
+
+    status = report(arguments, noting_states(), unreadable=failures, stream=sys.stdout, are_ranks=True)
+    if "unknown" in gpu_states and "captured" not in gpu_states and not arguments.no_pause:
         raise HangscopeError("no process's GPU state could be captured; the report says why")
     return status
 
@@ -120,7 +136,7 @@ def quiet_capture(arguments: argparse.Namespace, cancelled: threading.Event) -> 
     return capture
 
 
-def _on_this_node(arguments: argparse.Namespace, folder: Path) -> _Result:
+def _on_this_node(arguments: argparse.Namespace, folder: Path) -> tuple[_Snapshots, _Failures]:
     from hangscope._cli.attach_pipe import confirm, dump_options
     from hangscope._live.many import capture_each, snapshot_name, with_ras
     from hangscope._live.pipe_dump import dump_together
@@ -143,7 +159,7 @@ def _on_this_node(arguments: argparse.Namespace, folder: Path) -> _Result:
         capture = with_ras(quiet_capture(arguments, cancelled), [process.pid for process in processes])
         captures = capture_each(targets, capture, at_once=arguments.parallel, cancelled=cancelled, done=_tell)
     return (
-        [(str(each.path), each.snapshot) for each in captures if each.snapshot],
+        ((str(each.path), each.snapshot) for each in captures if each.snapshot),
         [(f"process {each.process.pid}", each.failure) for each in captures if each.failure],
     )
 
@@ -173,10 +189,9 @@ def _node_options(arguments: argparse.Namespace) -> list[str]:
     return options
 
 
-def _on_other_nodes(arguments: argparse.Namespace, folder: Path) -> _Result:
+def _on_other_nodes(arguments: argparse.Namespace, folder: Path) -> tuple[_Snapshots, _Failures]:
     from hangscope._live.launchers.fan_out import Limits, gather_from_nodes
     from hangscope._live.launchers.launcher import NodeTask
-    from hangscope._read.files import open_snapshot
 
     plan = _launcher(arguments).plan(NodeTask(arguments.node_python, _node_options(arguments)))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -186,10 +201,16 @@ def _on_other_nodes(arguments: argparse.Namespace, folder: Path) -> _Result:
     # A step can wait for Slurm's controller for much longer than a login takes.
     limits = Limits(arguments.fanout, _START_SECONDS if arguments.slurm is None else patience, patience)
     gathered = gather_from_nodes(plan, folder, limits, say=say, cancelled=stop_on_signal())
-    snapshots, failures = [], list(gathered.failures.items())
-    for path in gathered.paths:
+    failures = list(gathered.failures.items())
+    return _open_each(gathered.paths, failures), failures
+
+
+def _open_each(paths: list[Path], failures: _Failures) -> _Snapshots:
+    """One at a time, as a large job's would not fit in memory together."""
+    from hangscope._read.files import open_snapshot
+
+    for path in paths:
         try:
-            snapshots.append((str(path), open_snapshot(path)))
+            yield str(path), open_snapshot(path)
         except HangscopeError as error:
             failures.append((str(path), str(error)))
-    return snapshots, failures

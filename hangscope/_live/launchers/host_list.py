@@ -23,17 +23,16 @@ def read_hosts(text: str) -> list[str]:
     is_file = os.path.exists(text) and not os.path.isdir(text)
     if not is_file and "/" in text.replace("ssh://", ""):
         raise HangscopeError(f"there is no host file {text}")
-    hosts: dict[str, None] = {}
-    for word in _words(_read_file(text) if is_file else text):
-        for name in islice(_expand(_without_slots(word, is_file)), MAX_HOSTS + 1):
-            if not _HOST.fullmatch(name) or name.isdecimal():
-                raise HangscopeError(f"{name!r} is not a host's name", "Give names, addresses or USER@HOST.")
-            hosts[name] = None
-        if len(hosts) > MAX_HOSTS:
-            raise HangscopeError(f"--hosts names more than {MAX_HOSTS:,} hosts, which is the limit")
+    words = _words(_read_file(text) if is_file else text)
+    hosts = list(islice((name for word in words for name in _expand(_without_slots(word, is_file))), MAX_HOSTS + 1))
+    if len(hosts) > MAX_HOSTS:
+        raise HangscopeError(f"--hosts names more than {MAX_HOSTS:,} hosts, which is the limit")
+    for name in hosts:
+        if not _HOST.fullmatch(name) or name.isdecimal():
+            raise HangscopeError(f"{name!r} is not a host's name", "Give names, addresses or USER@HOST.")
     if not hosts:
         raise HangscopeError(f"{text if is_file else '--hosts'} names no host")
-    return list(hosts)
+    return list(dict.fromkeys(hosts))
 
 
 def _read_file(path: str) -> str:
@@ -41,6 +40,8 @@ def _read_file(path: str) -> str:
         data = file.read(_MAX_FILE_BYTES + 1)
     if len(data) > _MAX_FILE_BYTES:
         raise HangscopeError(f"{path} is past the limit of {_MAX_FILE_BYTES >> 20} MiB for a host file")
+    if b"\0" in data:
+        raise HangscopeError(f"{path} is not UTF-8 text")
     return data.decode("utf-8-sig", errors="replace")
 
 
