@@ -138,7 +138,8 @@ def quiet_capture(arguments: argparse.Namespace, cancelled: threading.Event) -> 
 
 def _on_this_node(arguments: argparse.Namespace, folder: Path) -> tuple[_Snapshots, _Failures]:
     from hangscope._cli.attach_pipe import confirm, dump_options
-    from hangscope._live.many import capture_each, snapshot_name, with_ras
+    from hangscope._live.evidence import look_for_ras
+    from hangscope._live.many import RasReport, capture_each, snapshot_name
     from hangscope._live.pipe_dump import dump_together
     from hangscope._live.processes import gpu_processes, own_pids
     from hangscope._live.workers import job_workers
@@ -152,11 +153,15 @@ def _on_this_node(arguments: argparse.Namespace, folder: Path) -> tuple[_Snapsho
         say(f"Found {describe(process)}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     targets = [(process, folder / snapshot_name(os.uname().nodename, process.pid)) for process in processes]
+    ras = RasReport(look_for_ras([process.pid for process in processes]))
     if arguments.via == "pipe":
         captures = dump_together(targets, dump_options(arguments), go_ahead=lambda: confirm(arguments))
+        for each in captures:
+            if each.snapshot:
+                ras.offer_to(each.snapshot, each.path)
     else:
         cancelled = stop_on_signal()
-        capture = with_ras(quiet_capture(arguments, cancelled), [process.pid for process in processes])
+        capture = ras.added_to(quiet_capture(arguments, cancelled))
         captures = capture_each(targets, capture, at_once=arguments.parallel, cancelled=cancelled, done=_tell)
     return (
         ((str(each.path), each.snapshot) for each in captures if each.snapshot),

@@ -26,6 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     from contextlib import closing
 
     from hangscope._cli.output import report
+    from hangscope._live.evidence import look_for_ras
+    from hangscope._live.many import RasReport
     from hangscope._live.pipe_dump import PipeDump
     from hangscope._live.processes import find_process
 
@@ -35,6 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     with closing(dump.finder):
         dump.check_room()
         confirm(arguments)
+        ras = RasReport(look_for_ras([process.pid]))
         dump.fire()
         try:
             snapshot = dump.collect()
@@ -42,6 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise HangscopeError(
                 "interrupted after the pipe was fired", f"The driver goes on writing into {dump.finder.folder}"
             ) from None
+    ras.offer_to(snapshot, path)
     say(f"Saved {path}")
     return report(arguments, [(str(path), snapshot)], stream=sys.stdout)
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from hangscope._cli.attach_many import describe, quiet_capture
 from hangscope._cli.console import stop_on_signal
 from hangscope._errors import HangscopeError
-from hangscope._live.evidence import gather_ras, look_for_ras
+from hangscope._live.evidence import look_for_ras
 from hangscope._live.launchers import lines
 from hangscope._live.launchers.slurm import job_pids
-from hangscope._live.many import Captured, capture_each, explain, snapshot_name, with_evidence
+from hangscope._live.many import Captured, RasReport, capture_each, explain, snapshot_name
 from hangscope._live.processes import Process, all_processes, own_pids, shares_mounts
 from hangscope._live.workers import job_workers
 
@@ -68,8 +68,8 @@ class _Node:
             self._tell(lines.NOTE, 0, "its processes are another node's too, and are captured once")
             return
         capture = quiet_capture(self._arguments, self._cancelled)
-        if ras and answer == lines.ASK:
-            capture = with_evidence(capture, ras.holders[0], gather_ras(ras))
+        if answer == lines.ASK:
+            capture = RasReport(ras).added_to(capture)
             self._tell(lines.ASKED)
         self._folder = folder = Path(tempfile.mkdtemp(prefix=f"hangscope-{self._arguments.slurm or 'node'}-"))
         self._send([lines.Line(self._name, lines.FOUND, worker.pid, describe(worker)) for worker in workers])

@@ -5,10 +5,11 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hangscope._errors import HangscopeError
 from hangscope._live.evidence import gather_ras, look_for_ras
+from hangscope._live.evidence.ras import RasSocket
 from hangscope._live.processes import Process
 from hangscope._snapshot.model import Snapshot
 from hangscope._snapshot.store import SUFFIX, save_snapshot
@@ -38,26 +39,33 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def with_ras(capture: Capture, pids: Sequence[int]) -> Capture:
-    """Asks NCCL's RAS now, before any of the processes is paused. One snapshot gets the report, which covers all."""
-    ras = look_for_ras(pids)
-    return with_evidence(capture, ras.holders[0], gather_ras(ras)) if ras else capture
+class RasReport:
+    """Asks NCCL's RAS at once, so make it before any process is paused. One snapshot gets it, as it covers all."""
 
+    def __init__(self, ras: RasSocket | None) -> None:
+        self._holders = ras.holders if ras else []
+        self._items = gather_ras(ras) if ras else {}
+        self._unclaimed = threading.Lock()
 
-def with_evidence(capture: Capture, holder: int, items: dict[str, Any]) -> Capture:
-    """Adds the items to the snapshot of the process `holder`."""
-
-    def capture_and_add(pid: int, path: Path) -> Snapshot:
-        snapshot = capture(pid, path)
-        if pid == holder:
-            snapshot.evidence |= items
+    def offer_to(self, snapshot: Snapshot, path: Path) -> None:
+        if snapshot.pid in self._holders and self._unclaimed.acquire(blocking=False):
+            snapshot.evidence |= self._items
             try:
                 save_snapshot(snapshot, path)
             except HangscopeError as error:
-                snapshot.warn(f"The snapshot's file lacks {', '.join(items)}: {error}.")
-        return snapshot
+                snapshot.warn(f"The snapshot's file lacks the RAS report: {error}.")
 
-    return capture_and_add
+    def added_to(self, capture: Capture) -> Capture:
+        def capture_and_add(pid: int, path: Path) -> Snapshot:
+            snapshot = capture(pid, path)
+            self.offer_to(snapshot, path)
+            return snapshot
+
+        return capture_and_add
+
+
+def with_ras(capture: Capture, pids: Sequence[int]) -> Capture:
+    return RasReport(look_for_ras(pids)).added_to(capture)
 
 
 def capture_each(

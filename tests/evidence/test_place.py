@@ -34,7 +34,7 @@ def test_a_program_with_its_own_copy_of_environ(start):
     ],
 )
 def test_a_title_gives_the_rank_only_where_it_is_the_rank_in_the_job(start_rank, title, rank):
-    assert place_in_job(start_rank(RETITLE.format(title))).rank == rank
+    assert place_in_job(start_rank(RETITLE.format(title), SLURM_PROCID="0")).rank == rank
 
 
 def test_with_no_copy_the_pipe_gives_the_rank_and_a_parents_rank_is_never_taken(start_rank, tmp_path):

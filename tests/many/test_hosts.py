@@ -9,9 +9,12 @@ from pathlib import Path
 
 import pytest
 from many.hosts import start_hosts
-from toolchain import HANGSCOPE
+from toolchain import HANGSCOPE, ROOT
 from watch.jobs import JOB, Bench, cores, until
 
+from hangscope._read.files import open_snapshot
+
+RANK = ROOT / "tests/evidence/rank.py"
 TRAIN = Path(__file__).with_name("train.py")
 ATTACH = (*HANGSCOPE, "attach", "--json", "-o", "ranks", "--hosts")
 
@@ -82,6 +85,16 @@ def test_ending_hangscope_reaches_no_debugger_and_the_snapshot_stays_on_its_host
     command.finish()
     until(lambda: not hosts["north"].pids_named("cuda-gdb"))
     assert len(left_on_hosts(login)) == 1 and rank.ask("ping") == "alive"
+
+
+def test_one_host_asks_ras_for_the_whole_job(machines):
+    login, hosts = machines
+    serve = "ctypes.CDLL(os.environ['STAND_IN_DRIVER']); serve_ras(listen())"
+    ranks = [host.start(sys.executable, RANK, serve) for host in hosts.values()]
+    assert [rank.stdout.readline() for rank in ranks] == ["ready\n"] * 2
+    assert login.run(*ATTACH, "north,south", "--no-pause")[1].returncode == 0
+    stored = [open_snapshot(path).evidence for path in (login.bench.folder / "ranks").iterdir()]
+    assert sorted("value" in each.get("nccl_ras", {}) for each in stored) == [False, True]
 
 
 def test_a_host_without_cuda_gdb_still_gives_its_evidence(machines):

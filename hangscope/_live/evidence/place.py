@@ -17,7 +17,8 @@ _LAUNCHERS = (
     ("Slurm", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
 )
 # vLLM's and SGLang's workers. Beside a PP or DP part, the TP number is not the rank in the job.
-_TITLE = re.compile(r"(?:VLLM::Worker|sglang::scheduler)_TP([0-9]{1,9})(?:_(?:DCP|EP)[0-9]+)*(?!\w)")
+_WORKER_TITLE = re.compile(r"(?:VLLM::Worker|sglang::scheduler)(_\w+)")
+_TENSOR_PARALLEL = re.compile(r"_TP([0-9]{1,9})(?:_(?:DCP|EP)[0-9]+)*")
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
@@ -34,7 +35,7 @@ def place_in_job(pid: int) -> Place:
     variables = current_environment(pid)
     given = _from_variables(variables or {})
     own = _from_pipe(pid, job_environment(pid) if variables is None else variables) or _from_title(pid)
-    return own if own and own.rank != given.rank else given
+    return given if own is None or own.rank == given.rank else own
 
 
 def _from_variables(variables: Mapping[str, str]) -> Place:
@@ -52,5 +53,9 @@ def _from_pipe(pid: int, variables: Mapping[str, str]) -> Place | None:
 
 
 def _from_title(pid: int) -> Place | None:
-    found = _TITLE.match(read_text(f"/proc/{pid}/cmdline"))
-    return Place(rank=int(found[1]), rank_source="title") if found else None
+    """Such a worker's variables are its server's, so where the title gives no rank it has none."""
+    title = _WORKER_TITLE.match(read_text(f"/proc/{pid}/cmdline"))
+    if title is None:
+        return None
+    found = _TENSOR_PARALLEL.fullmatch(title[1])
+    return Place(rank=int(found[1]), rank_source="title") if found else Place()
