@@ -1,17 +1,30 @@
 """The public Python API. The engine is imported on first use, which keeps the command line quick to start."""
 
 import os
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hangscope._snapshot.model import Snapshot
+    from hangscope.inspection import Kernel
 
 
 class Dump:
-    """A snapshot, GPU core, bundle or cuda-gdb log, as `open_dump` returns it."""
+    """Whatever `hangscope analyze` takes, as `open_dump` returns it."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        from hangscope._read.files import open_snapshots
+    def __init__(self, path: str | os.PathLike[str], *others: str | os.PathLike[str]) -> None:
+        from hangscope._read.inputs import Inputs
 
-        self._captures = list(open_snapshots(Path(path)))
+        self._inputs = Inputs([Path(each) for each in (path, *others)], with_job_files=True)
+        self._captures: list[tuple[str, Snapshot]] = list(self._inputs)
+
+    @cached_property
+    def kernels(self) -> "list[Kernel]":
+        """The launches that were running, of every capture in it. docs/inspect.md says what they offer."""
+        from hangscope._inspect.kernel import kernels_of
+
+        return kernels_of(self._captures)
 
 
 class Report:
@@ -36,13 +49,21 @@ class Report:
         return render_report(self._document)
 
 
-def open_dump(path: str | os.PathLike[str]) -> Dump:
-    """Raises HangscopeError if the file cannot be read."""
-    return Dump(path)
+def open_dump(path: str | os.PathLike[str], *others: str | os.PathLike[str]) -> Dump:
+    """A folder, or several paths, give one Dump of all. Raises HangscopeError if nothing can be read."""
+    return Dump(path, *others)
 
 
 def diagnose(dump: Dump, *others: Dump) -> Report:
     """Several dumps are later captures of the same process, or the other ranks of a job."""
+    from hangscope._read.job.reader import facts_of
     from hangscope._report.document import build_document
 
-    return Report(build_document(capture for found in (dump, *others) for capture in found._captures))
+    dumps = (dump, *others)
+    document = build_document(
+        (capture for each in dumps for capture in each._captures),
+        [entry for each in dumps for entry in each._inputs.unreadable],
+        are_ranks=any(each._inputs.are_ranks for each in dumps),
+        facts=facts_of([each._inputs.job_files for each in dumps]),
+    )
+    return Report(document)

@@ -2,13 +2,14 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hangscope._cli.console import say
 from hangscope._cli.output import add_report_arguments, report
-from hangscope._files import refuse_to_overwrite
+from hangscope._files import keeping_earlier, refuse_to_overwrite
 from hangscope._text import printable
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="PATH",
-        help="a snapshot, GPU core, bundle or cuda-gdb log; two captures of one process; or a folder of ranks",
+        help="snapshots, GPU cores, bundles or cuda-gdb logs; a job's Flight Recorder dumps, stacks, logs or RAS "
+        "reports; a folder of any of these; or - for standard input",
     )
     parser.add_argument(
         "--via", choices=["native", "cuda-gdb"], default="native", help="what reads a GPU core (default: native)"
@@ -39,26 +41,25 @@ def run(arguments: argparse.Namespace) -> int:
     from hangscope._snapshot.store import save_snapshot
 
     to_save: list[Snapshot] = []
-    inputs = Inputs(arguments.paths, partial(_open, arguments, to_save))
+    opener = partial(_through_cuda_gdb, arguments.cuda_gdb) if arguments.via == "cuda-gdb" else None
+    inputs = Inputs(arguments.paths, opener, with_job_files=False)
+    captures = _keeping(inputs, to_save) if arguments.save else inputs
     try:
-        return report(arguments, inputs, unreadable=inputs.unreadable, are_ranks=inputs.are_ranks)
+        return report(arguments, captures, unreadable=inputs.unreadable, are_ranks=inputs.are_ranks)
     finally:
         for snapshot in to_save[:1]:
-            save_snapshot(snapshot, arguments.save)
+            with keeping_earlier(arguments.save, say):
+                save_snapshot(snapshot, arguments.save)
             print(f"Saved {printable(arguments.save)}", file=sys.stderr)
 
 
-def _open(arguments: argparse.Namespace, to_save: list["Snapshot"], path: Path) -> Iterator[tuple[str, "Snapshot"]]:
-    from hangscope._read.files import open_snapshots
-
-    opened = _through_cuda_gdb(path, arguments.cuda_gdb) if arguments.via == "cuda-gdb" else open_snapshots(path)
-    for source, snapshot in opened:
+def _keeping(captures: Iterable[tuple[str, "Snapshot"]], kept: list["Snapshot"]) -> Iterator[tuple[str, "Snapshot"]]:
+    for source, snapshot in captures:
         yield source, snapshot
-        if arguments.save:  # by now it holds all that the analysis read
-            to_save.append(_with_baseline(snapshot))
+        kept.append(_with_baseline(snapshot))  # by now it holds all that the analysis read
 
 
-def _through_cuda_gdb(path: Path, cuda_gdb: Path | None) -> Iterator[tuple[str, "Snapshot"]]:
+def _through_cuda_gdb(cuda_gdb: Path | None, path: Path) -> Iterator[tuple[str, "Snapshot"]]:
     from hangscope._live.debugger import open_core_via_cuda_gdb
 
     with open_core_via_cuda_gdb(path, cuda_gdb) as snapshot:

@@ -1,20 +1,20 @@
 """Opens a file as whatever its content says it is."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from hangscope import _elf
 from hangscope._errors import HangscopeError
 from hangscope._read.core import read_core
-from hangscope._read.unpack import is_compressed, unpacked
+from hangscope._read.unpack import unpacked
 from hangscope._snapshot.model import Snapshot
 from hangscope._snapshot.store import read_snapshot
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def naming(path: Path | str) -> Iterator[None]:
     """Errors within say which file they are about."""
     try:
         yield
@@ -48,23 +48,17 @@ def kind_of(file: BinaryIO) -> str:
     return "snapshot" if start.startswith(b"PK") else "archive" if start[257:262] == b"ustar" else "text"
 
 
-def is_plain_text(path: Path) -> bool:
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                start = file.read(512)
-            return bool(start) and b"\0" not in start and not is_compressed(start)
-    return False
-
-
 def open_snapshots(path: Path) -> Iterator[tuple[str, Snapshot]]:
     """Each capture in the file, with its name. Only a bundle can hold several."""
     warnings: list[str] = []
     with naming(path):
-        file = open_unpacked(path, warnings)
-        for member, snapshot in _read(file, kind_of(file)):
-            snapshot.warnings[:0] = warnings
-            yield f"{path}:{member}" if member else str(path), snapshot
+        yield from read_snapshots(open_unpacked(path, warnings), str(path), warnings)
+
+
+def read_snapshots(file: BinaryIO, name: str, warnings: list[str]) -> Iterator[tuple[str, Snapshot]]:
+    for member, snapshot in _read(file, kind_of(file)):
+        snapshot.warnings[:0] = warnings
+        yield f"{name}:{member}" if member else name, snapshot
 
 
 def open_snapshot(path: Path) -> Snapshot:

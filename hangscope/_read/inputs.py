@@ -1,57 +1,170 @@
-"""Turns the paths on a command line into captures, one at a time."""
+"""Turns the paths on a command line into captures, one at a time, and into facts about ranks."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from hangscope._errors import HangscopeError
-from hangscope._read.files import is_plain_text, naming, open_snapshots, open_unpacked
+from hangscope._read.files import kind_of, naming, read_snapshots
+from hangscope._read.job.facts import RankFacts
+from hangscope._read.job.names import stated_rank
+from hangscope._read.job.reader import JobReader, facts_of
+from hangscope._read.sources import Source, sources_in
 from hangscope._snapshot.model import Snapshot
 
-Opener = Callable[[Path], Iterator[tuple[str, Snapshot]]]
+Capture = tuple[str, Snapshot]
+Opener = Callable[[Path], Iterator[Capture]]
+
+_DEBUGGER_MARKS = (b"(cuda-gdb)", b"BlockIdx", b"CUDA focus", b"<<<(", b"Dump of assembler code", b") cuda-gdb")
+_WATCHDOG_MARK = b"WorkNCCL("
+_SEARCHED_BYTES = 2**28
+_NO_LOG = "it holds no cuda-gdb output"
 
 
 class Inputs:
-    """Text files named side by side are one log. Among several inputs, one that cannot be read stops nothing."""
+    """Among several inputs, one that cannot be read stops nothing. `unreadable` and `facts` fill as it is iterated."""
 
-    def __init__(self, paths: Sequence[Path], opener: Opener = open_snapshots) -> None:
-        self._paths, self._opener = paths, opener
+    def __init__(self, paths: Sequence[Path], opener: Opener | None = None, *, with_job_files: bool = False) -> None:
+        self._paths, self._opener, self._with_job_files = paths, opener, with_job_files
+        self._failures: list[HangscopeError] = []
+        self._job_sources: list[Source] = []
         self.unreadable: list[tuple[str, str]] = []
         self.are_ranks = any(path.is_dir() for path in paths)
+        self.job_files = JobReader()
+        self.facts: list[RankFacts] = []
 
-    def __iter__(self) -> Iterator[tuple[str, Snapshot]]:
-        files = [file for path in self._paths for file in _files_in(path)]
-        logs = [path for path in self._paths if is_plain_text(path)]
-        if len(self._paths) == 1 and all(map(is_plain_text, files)):
-            logs = files
-        if len(logs) > 1:
-            yield _joined_log(logs)
-            files = [file for file in files if file not in logs]
-        found = len(logs) > 1
-        for file in files:
-            try:
-                for entry in self._opener(file):
+    def __iter__(self) -> Iterator[Capture]:
+        sources = [source for path in self._paths for source in sources_in(path)]
+        logs: list[Source] = []
+        found = False
+        for source in sources:
+            with self._noting_failure(source.name):
+                for capture in self._read(source, logs):
                     found = True
-                    yield entry
-            except HangscopeError as error:
-                if len(files) == 1 and not found:
-                    raise
-                self.unreadable.append((str(file), str(error).removeprefix(f"{file}: ")))
-        if not found:
-            raise HangscopeError("nothing could be read: {}: {}".format(*self.unreadable[0]))
+                    yield capture
+        for capture in self._read_logs(logs, stand_alone=not found and not self._job_sources):
+            found = True
+            yield capture
+        self.facts += facts_of([self.job_files])
+        if not found and not self.facts:
+            raise self._nothing_read(len(sources))
+
+    @contextmanager
+    def _noting_failure(self, name: str) -> Iterator[None]:
+        try:
+            with naming(name):
+                yield
+        except HangscopeError as error:
+            reason = str(error).removeprefix(f"{name}: ").removeprefix(f"{name}: ")
+            if reason.startswith(_NO_LOG) and self._with_job_files:
+                reason += "; nor a Python stack, or a message of NCCL or of its watchdog"
+            self._failures.append(HangscopeError(f"{name}: {reason}", error.remedy))
+            self.unreadable.append((name, reason))
+
+    def _nothing_read(self, count: int) -> HangscopeError:
+        if not self._failures:
+            return HangscopeError(
+                f"{self._job_sources[0].name}: its NCCL lines show no communicator, collective or error",
+                "Run the job with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL.",
+            )
+        first = self._failures[0]
+        return first if count == 1 else HangscopeError(f"nothing could be read: {first}", first.remedy)
+
+    def _read(self, source: Source, logs: list[Source]) -> Iterator[Capture]:
+        """Text that is no job's file is set aside in `logs`."""
+        warnings: list[str] = []
+        file = source.open(warnings)
+        try:
+            kind = kind_of(file)
+        except HangscopeError:
+            file.close()
+            raise
+        if kind == "text":
+            with file:
+                logs += [source] if self._read_text(file, source, warnings) else []
+        elif self._opener:
+            file.close()
+            yield from self._opener(source.path)
+        else:
+            yield from read_snapshots(file, source.name, warnings)
+
+    def _read_text(self, file: BinaryIO, source: Source, warnings: list[str]) -> bool:
+        """Whether it is for the reader of cuda-gdb's logs, alone or as well."""
+        is_session, has_watchdog = _marks_in(file)
+        if is_session and not (has_watchdog and self._with_job_files):
+            return True
+        if not (self.job_files if self._with_job_files else JobReader()).read(file, source.name):
+            return True
+        if not self._with_job_files:
+            raise HangscopeError("it is a job's dump, stack or log, and holds no GPU capture")
+        self._job_sources.append(source)
+        self.unreadable += [(source.name, warning) for warning in warnings]
+        return is_session
+
+    def _read_logs(self, logs: list[Source], *, stand_alone: bool) -> Iterator[Capture]:
+        """Files named side by side, or alone in a folder, are parts of one log unless they prove to be ranks."""
+        can_join = stand_alone and len(self._paths) == 1
+        parts: dict[object, list[Source]] = defaultdict(list)
+        for log in logs:
+            rank = stated_rank(log.name)
+            together = None if log.is_named else log.path.parent
+            parts[rank if rank is not None else together if log.is_named or can_join else log].append(log)
+        for sources in parts.values():
+            if len(sources) > 1 and not _are_separate(sources):
+                try:
+                    yield _joined_log(sources)
+                    continue
+                except HangscopeError:
+                    if all(source.is_named for source in sources) and stand_alone:
+                        raise
+            for source in sources:
+                with self._noting_failure(source.name):
+                    warnings: list[str] = []
+                    yield from read_snapshots(source.open(warnings), source.name, warnings)
 
 
-def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = [file for file in path.rglob("*") if file.is_file() and not file.name.startswith(".")]
-    if not files:
-        raise HangscopeError(f"{path}: the folder is empty")
-    return sorted(files, key=lambda file: (len(str(file)), file))  # rank9 before rank10
+def _marks_in(file: BinaryIO) -> tuple[bool, bool]:
+    """Whether it holds a cuda-gdb session, and whether a watchdog's timeout."""
+    is_session = has_watchdog = False
+    is_pickle = file.read(1) == b"\x80"
+    file.seek(0)
+    while not is_pickle and file.tell() < _SEARCHED_BYTES and (block := file.read(2**20) + file.readline(2**12)):
+        is_session = is_session or any(mark in block for mark in _DEBUGGER_MARKS)
+        has_watchdog = has_watchdog or _WATCHDOG_MARK in block
+    file.seek(0)
+    return is_session, has_watchdog
 
 
-def _joined_log(paths: list[Path]) -> tuple[str, Snapshot]:
+def _are_separate(sources: list[Source]) -> bool:
+    """Whether the first two that can be read are each all that there is of a process."""
+    alone: list[Snapshot] = []
+    for source in sources:
+        try:
+            alone.append(_joined_log([source])[1])
+        except HangscopeError:
+            continue
+        if len(alone) == 2:
+            break
+    else:
+        return False
+    if all(snapshot.host_threads and not snapshot.grids and not snapshot.modules for snapshot in alone):
+        return True
+    if alone[0].pid and alone[1].pid:
+        return alone[0].pid != alone[1].pid
+    return not sources[0].is_named and all(map(_is_whole, alone))
+
+
+def _is_whole(snapshot: Snapshot) -> bool:
+    if not snapshot.grids:
+        return snapshot.gpu_state == "captured"
+    return all(grid.complete and grid.ctas and grid.module is not None for grid in snapshot.grids)
+
+
+def _joined_log(sources: list[Source]) -> Capture:
     from hangscope._read.log import read_log
 
-    with naming(paths[0]), ExitStack() as stack:
-        return " + ".join(map(str, paths)), read_log([stack.enter_context(open_unpacked(path, [])) for path in paths])
+    with naming(sources[0].name), ExitStack() as stack:
+        files = [stack.enter_context(source.open([])) for source in sources]
+        return " + ".join(source.name for source in sources), read_log(files)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hangscope._read.job.facts import MAX_RANKS, Call, RankFacts, Record, Sign, Standing
 from hangscope._read.job.prefixes import Speaker
@@ -50,7 +50,7 @@ class _Process:
 
 class NcclLogReader:
     def __init__(self) -> None:
-        self._processes: dict[tuple[str, int, int], _Process] = {}
+        self.processes: dict[tuple[str, int, int], _Process] = {}
 
     def read(self, source: str, speaker: Speaker, text: str) -> bool:
         if "NCCL " not in text or not (found := _LINE.search(text)):
@@ -73,25 +73,26 @@ class NcclLogReader:
 
     def _process(self, source: str, host: str, pid: int, device: int, *, is_warning: bool) -> _Process:
         """One process may drive several GPUs, each a rank. Its helper threads print device 0 whichever they serve."""
-        if is_warning and (host, pid, device) not in self._processes:
-            device = next((each for each in range(64) if (host, pid, each) in self._processes), device)
-        if (host, pid, device) not in self._processes:
-            self._processes[host, pid, device] = _Process(RankFacts([source], None, host, pid, device))
-        return self._processes[host, pid, device]
+        if is_warning and (host, pid, device) not in self.processes:
+            device = next((each for each in range(64) if (host, pid, each) in self.processes), device)
+        if (host, pid, device) not in self.processes:
+            self.processes[host, pid, device] = _Process(RankFacts([source], None, host, pid, device))
+        return self.processes[host, pid, device]
 
-    def facts(self) -> list[RankFacts]:
-        processes = list(self._processes.values())
-        _assign_ranks(processes)
-        _name_by_size(processes)
-        members: dict[str, list[_Process]] = defaultdict(list)
-        for process in processes:
-            for name in {each.name for each in process.communicators if each.name}:
-                members[name].append(process)
-        finished = _play(processes, members)
-        for process in processes:
-            process.facts.records["nccl-log"] = _record(process, finished)
-            process.facts.signs += [Sign("waiting")] if process.ends_in_transfer else []
-        return [process.facts for process in processes]
+
+def nccl_facts(readers: list[NcclLogReader]) -> list[RankFacts]:
+    processes = [replace(each, facts=replace(each.facts)) for reader in readers for each in reader.processes.values()]
+    _assign_ranks(processes)
+    _name_by_size(processes)
+    members: dict[str, list[_Process]] = defaultdict(list)
+    for process in processes:
+        for name in {each.name for each in process.communicators if each.name}:
+            members[name].append(process)
+    finished = _play(processes, members)
+    for process in processes:
+        process.facts.records = {"nccl-log": _record(process, finished)}
+        process.facts.signs = process.facts.signs + [Sign("waiting")] * process.ends_in_transfer
+    return [process.facts for process in processes]
 
 
 def _read_init(process: _Process, found: re.Match[str]) -> None:

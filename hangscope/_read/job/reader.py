@@ -11,10 +11,10 @@ from hangscope._read.job import flight_recorder, ras
 from hangscope._read.job.crashes import CrashReader
 from hangscope._read.job.facts import MAX_RANKS, Frame, RankFacts, Sign, Stack
 from hangscope._read.job.names import numbered_rank
-from hangscope._read.job.nccl_log import NcclLogReader
+from hangscope._read.job.nccl_log import NcclLogReader, nccl_facts
 from hangscope._read.job.prefixes import split_lines
 from hangscope._read.job.stacks import StackReader, is_py_spy_json, read_py_spy_json
-from hangscope._read.job.watchdog import WatchdogReader
+from hangscope._read.job.watchdog import WatchdogReader, watchdog_facts
 from hangscope._snapshot.model import Snapshot
 
 MAX_LOG_BYTES = 2**30
@@ -22,7 +22,11 @@ _BATCH = 2**20
 _JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"|\[\s*\{)')
 _DOCKER_LINE = b'{"log":'
 # A batch of lines with none of these is the job's own output, and is skipped unparsed.
-_HINTS = ("NCCL", "nccl", "Rank ", "Thread", "File ", "Traceback", "CUDA error", "exitcode", " from ", ".py:")
+_HINTS = ("NCCL", "dump signal", " (idle)", " (active", 'File "', "CUDA error", "exitcode", ".py:")
+_MAY_MATTER = re.compile(
+    r'NCCL|[Rr]ank[ _=:#]|RANK|[Rr]ank\d+\b(?!\]:)|Thread|thread|File "|Traceback|Stack|rror|Exception|Root Cause'
+    r"|Process|exitcode|host |collective| from |\)\s*$"
+)
 _HIDES_RANKS = re.compile(r"\[repeated \d+x across cluster\]")
 
 
@@ -30,9 +34,9 @@ class JobReader:
     """The logs of a job mean something only together, so there are no facts until all files have been read."""
 
     def __init__(self) -> None:
-        self._facts: list[RankFacts] = []
-        self._ras_reports: dict[str, str] = {}  # the source of each
-        self._watchdog, self._nccl, self._crashes = WatchdogReader(), NcclLogReader(), CrashReader()
+        self.found: list[RankFacts] = []
+        self.ras_reports: dict[str, str] = {}  # the source of each
+        self.watchdog, self.nccl, self.crashes = WatchdogReader(), NcclLogReader(), CrashReader()
 
     def read(self, file: BinaryIO, source: str) -> bool:
         """Whether the file is of a kind that is read here."""
@@ -52,7 +56,7 @@ class JobReader:
     def _add_dump(self, dump: dict[str, Any], source: str) -> None:
         record = flight_recorder.read_record(dump)
         world_size = flight_recorder.world_size_of(dump)
-        self._facts.append(RankFacts([source], numbered_rank(source), world_size=world_size, records={"torch": record}))
+        self.found.append(RankFacts([source], numbered_rank(source), world_size=world_size, records={"torch": record}))
 
     def _read_json(self, file: BinaryIO, source: str) -> bool:
         data = file.read(flight_recorder.MAX_BYTES + 1)
@@ -70,42 +74,45 @@ class JobReader:
         if flight_recorder.is_dump(value):
             self._add_dump(value, source)
         elif is_py_spy_json(value):
-            self._facts += read_py_spy_json(value, source)
+            self.found += read_py_spy_json(value, source)
         else:
             raise HangscopeError("it is JSON, but no Flight Recorder dump, py-spy stack or RAS report")
         return True
 
     def _add_ras(self, text: str, source: str) -> bool:
         ras.read_ras(text, source)  # so that a fault is laid at this file's door
-        if len(self._ras_reports) > 1:  # the first and the last tell whether anything moved
-            self._ras_reports.popitem()
-        self._ras_reports[text] = source
+        if len(self.ras_reports) > 1:  # the first and the last tell whether anything moved
+            self.ras_reports.popitem()
+        self.ras_reports[text] = source
         return True
 
     def _read_log(self, file: BinaryIO, source: str) -> bool:
-        stacks, known, ras_lines = StackReader(), False, []
+        stacks, known = StackReader(), False
+        ras_lines: list[str] = []
         for batch in _batches(file):
             holds_ras = ras.is_ras_text(batch) or ras.is_ras_json(batch) or 0 < len(ras_lines) < _BATCH
             if not (holds_ras or any(hint in batch for hint in _HINTS)):
                 continue
             if _HIDES_RANKS.search(batch):
-                self._facts.append(RankFacts([source], signs=[Sign("hidden-lines")], is_process=False))
-            for speaker, text in split_lines(_without_docker_json(batch.split("\n"))):
+                self.found.append(RankFacts([source], signs=[Sign("hidden-lines")], is_process=False))
+            lines = _without_docker_json(batch.split("\n"))
+            for speaker, text in split_lines(lines if holds_ras else filter(_MAY_MATTER.search, lines)):
                 ras_lines += [text] if holds_ras else []
                 known |= (
-                    self._nccl.read(source, speaker, text)
-                    or self._watchdog.read(source, speaker, text)
-                    or self._crashes.read(source, speaker, text)
+                    self.nccl.read(source, speaker, text)
+                    or self.watchdog.read(source, speaker, text)
+                    or self.crashes.read(source, speaker, text)
                 )
                 stacks.read(speaker, text)
         found = stacks.facts(source)
-        self._facts += found
+        self.found += found
         return (bool(ras_lines) and self._add_ras("\n".join(ras_lines), source)) or known or bool(found)
 
     def read_snapshot(self, snapshot: Snapshot, source: str) -> RankFacts:
         """What a live capture gathered beside the GPU state. It is outside input: what is malformed is left out."""
         process = _stored(snapshot, "process", dict)
         rank, world_size, gpu = (_natural(process.get(key)) for key in ("rank", "world_size", "local_rank"))
+        gpu = None if snapshot.gpu_state == "no-cuda" else gpu
         host = process.get("host_name")
         facts = RankFacts([source], rank, host if isinstance(host, str) else None, snapshot.pid, gpu, world_size)
         for thread in _stored(snapshot, "python_stacks", list):
@@ -115,7 +122,7 @@ class JobReader:
             frames = tuple(_native_frame(each.function, each.source, each.library) for each in native.frames)
             facts.stacks += [Stack(frames, native.name, is_native=True)] if frames else []
         try:
-            if (report := _stored(snapshot, "nccl_ras", str)) and report not in self._ras_reports:
+            if (report := _stored(snapshot, "nccl_ras", str)) and report not in self.ras_reports:
                 self._add_ras(report, source)
             if dump := _stored(snapshot, "flight_recorder", dict):
                 facts.records["torch"] = flight_recorder.read_record(dump)
@@ -124,13 +131,17 @@ class JobReader:
             snapshot.warn(f"Some of its evidence was left out: {error}.")
         return facts
 
-    def facts(self) -> list[RankFacts]:
-        found = [*self._facts, *self._watchdog.facts(), *self._nccl.facts(), *self._crashes.facts()]
-        if self._ras_reports:
-            text, source = next(reversed(self._ras_reports.items()))
-            reported = ras.read_ras(text, source)
-            found += _without_counts(reported, source) if ras.has_moved(list(self._ras_reports)) else reported
-        return found
+
+def facts_of(readers: list[JobReader]) -> list[RankFacts]:
+    """What the files of all these readers say together. It leaves the readers as they are."""
+    found = [facts for reader in readers for facts in (*reader.found, *reader.crashes.facts())]
+    found += watchdog_facts([reader.watchdog for reader in readers])
+    found += nccl_facts([reader.nccl for reader in readers])
+    if reports := {text: source for reader in readers for text, source in reader.ras_reports.items()}:
+        text, source = next(reversed(reports.items()))
+        reported = ras.read_ras(text, source)
+        found += _without_counts(reported, source) if ras.has_moved(list(reports)) else reported
+    return found
 
 
 def _without_counts(reported: list[RankFacts], source: str) -> list[RankFacts]:

@@ -17,8 +17,9 @@ _FAULTHANDLER_THREAD = re.compile(
     r"\s*(?:(?:Current thread|Thread) (0x[0-9a-fA-F]+)(?: \[(.*)\])?|Stack) \(most recent call first\):"
 )
 _FAULTHANDLER_FRAME = re.compile(r'\s*File "(.{1,600})", line (\d{1,9}|\?\?\?) in (.{1,400})$')
+# Such as "=== rank 3 (node1) ===" or "Stack of rank 3:", and not "rank 3 loaded its shard".
 _HEADING = re.compile(
-    r"\W{0,40}(?:[\w./-]{1,80}[ /]){0,4}?(?:global.)?rank[ _=:#]{0,2}(\d{1,6})\b.{0,80}$", re.IGNORECASE
+    r"\W{0,40}(?:[\w./-]{1,80}[ /]){0,4}?(?:global.)?rank[ _=:#]{0,2}(\d{1,6})\b(?:.{0,80}[-=#*:)\]<])?$", re.IGNORECASE
 )
 # Processes that stand beside the ranks, and are none.
 _HELPERS = re.compile(

@@ -61,7 +61,7 @@ class _Writer:
 
 class WatchdogReader:
     def __init__(self) -> None:
-        self._writers: dict[object, _Writer] = {}
+        self.writers: dict[object, _Writer] = {}
         self._latest: dict[tuple[str, Speaker], _Writer] = {}
 
     def read(self, source: str, speaker: Speaker, text: str) -> bool:
@@ -79,7 +79,7 @@ class WatchdogReader:
         if stated := _RANK.findall(text):  # behind a progress bar, or a prefix that is not known
             speaker = speaker._replace(rank=int(stated[-1]))
         key = speaker.rank if speaker.rank is not None else (source, speaker, place)
-        return self._writers.setdefault(key, _Writer(source, speaker, place))
+        return self.writers.setdefault(key, _Writer(source, speaker, place))
 
     def _read_continuation(self, writer: _Writer | None, text: str) -> bool:
         if writer and writer.timeouts and (found := _FRAME.match(text)):
@@ -92,14 +92,15 @@ class WatchdogReader:
             return True
         return False
 
-    def facts(self) -> list[RankFacts]:
-        ranked = _with_ranks(list(self._writers.values()))
-        found = [_facts(rank, writer) for rank, writer in ranked]
-        _name_untagged(found)
-        _part_namesakes(found)
-        for (rank, writer), facts in zip(ranked, list(found), strict=True):
-            found += _lagging(facts, writer) if rank == writer.place else []
-        return found
+
+def watchdog_facts(readers: list[WatchdogReader]) -> list[RankFacts]:
+    ranked = _with_ranks([writer for reader in readers for writer in reader.writers.values()])
+    found = [_facts(rank, writer) for rank, writer in ranked]
+    _name_untagged(found)
+    _part_namesakes(found)
+    for (rank, writer), facts in zip(ranked, list(found), strict=True):
+        found += _lagging(facts, writer) if rank == writer.place else []
+    return found
 
 
 def _read_message(writer: _Writer, tag: re.Match[str], text: str) -> None:

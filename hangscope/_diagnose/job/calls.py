@@ -1,0 +1,265 @@
+"""Adds the calls that ranks have recorded to the graph, and blames what one call shows by itself."""
+
+import re
+from collections import Counter, defaultdict
+from itertools import islice
+
+from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
+from hangscope._diagnose.job.groups import Group, find_groups
+from hangscope._diagnose.job.members import Rank
+from hangscope._read.job.facts import Call
+
+# A member can leave one of these before all the others have come.
+_ROOTED = re.compile(r"broadcast|reduce|gather|scatter|", re.IGNORECASE)
+# The ranks of a running job are all at different calls, and each would be compared with every member.
+_MOST_CALLS_IN_A_GROUP = 16
+_MOST_SIBLINGS = 64
+_MOST_GUESSES = 64
+
+
+def add_recorded_calls(graph: Graph) -> None:
+    groups = find_groups(graph.job)
+    for group in groups:
+        _add_transfers(graph, group)
+        waiters: dict[int, list[Rank]] = defaultdict(list)
+        for rank, standing in group.standings.items():
+            if first := next((call for call in standing.pending if not call.is_transfer), None):
+                waiters[first.number].append(rank)
+        for order, number in enumerate(sorted(waiters)):
+            wait = _new_wait(group, number, waiters[number])
+            if order < _MOST_CALLS_IN_A_GROUP:
+                _add_collective(graph, group, wait)
+            else:
+                wait.is_open = True
+                graph.add(wait)
+    _add_failed_calls(graph, groups)
+
+
+def _new_wait(group: Group, number: int, waiters: list[Rank]) -> Wait:
+    calls = [call for rank in waiters if (call := group.standings[rank].call(number))]
+    call = max(calls, key=lambda call: (bool(call.operation), bool(call.frames)))
+    record = waiters[0].facts.records[group.ledger]
+    return Wait(
+        call, waiters, group.standings[waiters[0]], group.ledger, is_weak=record.is_inferred or not record.is_whole
+    )
+
+
+def _add_collective(graph: Graph, group: Group, wait: Wait) -> None:
+    done = _sort_members(group, wait)
+    is_mismatched = _blame_mismatch(graph, group, wait)
+    if wait.waiters[0].facts.records[group.ledger].hides_failures:
+        wait.has_failed = bool(done) and bool(wait.blockers)
+    elif done and not is_mismatched and _settle_overtaken(graph, group, wait, done):
+        return
+    if not wait.blockers and not is_mismatched:
+        _look_further(graph, group, wait)
+    graph.add(wait)
+
+
+def _sort_members(group: Group, wait: Wait) -> dict[Rank, int]:
+    """Returns the members that have finished the call, with the last that each has finished."""
+    assert wait.standing
+    number, waiters, done = wait.call.number, set(wait.waiters), {}
+    for rank in group.members:
+        if rank in waiters:
+            head = rank.head(group.ledger)
+            if (
+                head
+                and head[0] is not group.standings[rank]
+                and not wait.waiters[0].facts.records[group.ledger].hides_failures
+            ):
+                wait.queued.append(rank)
+        elif (counts := group.counts(rank, wait.standing.local_id)) is None:
+            wait.unheard.append(rank)
+        elif counts[0] < number:
+            wait.absent.append(rank)
+        elif counts[1] >= number:
+            done[rank] = counts[1]
+        else:
+            wait.queued.append(rank)
+    return done
+
+
+def _signature(call: Call) -> tuple[object, ...]:
+    return call.operation.replace("all_to_all_base", "all_to_all"), call.size, call.dtype
+
+
+def _calls_numbered(group: Group, number: int, origin: str) -> dict[Rank, Call]:
+    calls = ((rank, each.call(number)) for rank, each in group.standings.items() if each.origin == origin)
+    return {rank: call for rank, call in calls if call and call.operation}
+
+
+def _blame_mismatch(graph: Graph, group: Group, wait: Wait) -> bool:
+    assert wait.standing
+    calls = _calls_numbered(group, wait.call.number, wait.standing.origin)
+    votes = Counter(map(_signature, calls.values()))
+    if len(votes) < 2:
+        return False
+    usual = _most_voted(votes) or _usual_elsewhere(group, wait, set(votes))
+    if usual:
+        wait.call = next(call for call in calls.values() if _signature(call) == usual)
+    is_clear = usual is not None and not wait.standing.group.startswith("?") and wait.ledger != "ras"
+    for rank, call in calls.items():
+        if _signature(call) != usual:
+            basis = "minority" if usual else "tie"
+            own = group.standings[rank], call
+            graph.blame(Blame(rank, Cause.MISMATCH, "likely" if is_clear else "possible", basis, wait, own))
+    return True
+
+
+def _most_voted(votes: Counter[tuple[object, ...]]) -> tuple[object, ...] | None:
+    ranked = votes.most_common(2)
+    return ranked[0][0] if len(ranked) == 1 or (ranked and ranked[0][1] > ranked[1][1]) else None
+
+
+def _usual_elsewhere(group: Group, wait: Wait, rivals: set[tuple[object, ...]]) -> tuple[object, ...] | None:
+    """Breaks a tie by what like groups did at that call or else, by what this one did before."""
+    assert wait.standing
+    siblings = islice((sibling for sibling in group.siblings if sibling is not group), _MOST_SIBLINGS)
+    alike = (
+        call for each in siblings for call in _calls_numbered(each, wait.call.number, wait.standing.origin).values()
+    )
+    earlier = {
+        _signature(call) for each in group.standings.values() for call in each.recent if call.number < wait.call.number
+    }
+    votes = Counter(signature for signature in map(_signature, alike) if signature in rivals)
+    return _most_voted(votes) or _most_voted(Counter(earlier & rivals))
+
+
+def _settle_overtaken(graph: Graph, group: Group, wait: Wait, done: dict[Rank, int]) -> bool:
+    """Others have finished what these ranks still have pending. Returns whether that settles every one of them."""
+    if wait.absent:
+        return False
+    furthest, number, remaining = max(done.values()), wait.call.number, []
+    for rank in wait.waiters:
+        standing = group.standings[rank]
+        needed_it = furthest >= number + len(standing.pending) + 1 or any(
+            call.number <= furthest and not call.is_transfer and not _ROOTED.fullmatch(call.operation)
+            for call in standing.pending
+        )
+        if not needed_it:
+            remaining.append(rank)
+        elif furthest > (standing.entered or 0) and standing.origin != "watchdog":
+            graph.has_moved = True  # they could not have finished what it never called
+        elif furthest > number:
+            graph.blame(Blame(rank, Cause.GPU_STOPPED, "likely", "overtaken", wait))
+        elif len(wait.waiters) <= len(done) and rank not in wait.queued and not _is_named_loosely(group):
+            graph.blame(Blame(rank, Cause.GPU_STOPPED, "possible", "overtaken", wait))
+        else:
+            remaining.append(rank)
+    if remaining and not _ROOTED.fullmatch(wait.call.operation):
+        wait.unheard = []  # they took part, or nobody could have finished
+    wait.waiters = remaining or wait.waiters
+    return not remaining
+
+
+def _is_named_loosely(group: Group) -> bool:
+    return group.first.group.startswith("?")
+
+
+def _look_further(graph: Graph, group: Group, wait: Wait) -> None:
+    """Every member that is known has entered the call."""
+    started = {
+        rank: call.has_started for rank in wait.waiters if (call := group.standings[rank].call(wait.call.number))
+    }
+    late = [rank for rank, has_started in started.items() if has_started is False]
+    if 0 < len(late) <= len(started) / 2 and any(started.values()):
+        for rank in late:
+            graph.blame(Blame(rank, Cause.GPU_STOPPED, "likely", "not-started", wait))
+    if group.is_complete:
+        return
+    wait.is_open = bool(group.shortfall) or group.first.origin == "flight-recorder"
+    if group.first.origin == "flight-recorder":
+        _guess_members(graph, group, wait)
+
+
+def _guess_members(graph: Graph, group: Group, wait: Wait) -> None:
+    """gloo does not list a subgroup's members, and a rank's record shows only the groups that it has used lately."""
+    job, local_id = graph.job, group.first.local_id
+    if len(group.siblings) > _MOST_GUESSES and not group.shortfall:
+        return
+    for rank in job.ranks:
+        record = rank.facts.records.get(group.ledger)
+        if rank in group.standings or not record or not record.is_whole:
+            continue
+        if local_id is not None and local_id in record.unnamed:
+            could_belong = record.unnamed[local_id][0] < wait.call.number
+        else:
+            could_belong = wait.call.number == 1 and all(
+                each.local_id != local_id for each in record.standings.values()
+            )
+        wait.guessed += [rank] if could_belong else []
+    if wait.guessed or (len(group.siblings) > 1 and not group.shortfall) or job.has_unnumbered:
+        return
+    unrecorded = [rank for rank in job.ranks if group.ledger not in rank.facts.records]
+    wait.unheard = [*unrecorded, *map(job.numbered, job.missing[:_MOST_GUESSES])]
+    if not wait.unheard and len(group.siblings) > 1:  # the job must be larger than its dumps show
+        wait.unheard = [job.numbered(job.size + extra) for extra in range(group.shortfall)]
+
+
+def _add_failed_calls(graph: Graph, groups: list[Group]) -> None:
+    """gloo retires a call that fails like one that succeeds, so a rank's last call may be where it was let down."""
+    suspected: list[Wait] = []
+    last_calls = {rank: rank.last_call() for rank in graph.job.ranks if _hides_failure(graph, rank)}
+    for group in groups:
+        enders: dict[int, list[Rank]] = defaultdict(list)
+        for rank, standing in group.standings.items():
+            if (last := last_calls.get(rank)) and last[0] is standing:
+                enders[last[1].number].append(rank)
+        if not enders or (number := max(enders)) < max(each.entered or 0 for each in group.standings.values()):
+            continue
+        wait = _new_wait(group, number, enders[number])
+        went_on = [rank for rank in _sort_members(group, wait) if rank not in last_calls or graph.waits_of.get(rank)]
+        wait.queued = []
+        is_one_behind = all((group.counts(rank, group.first.local_id) or (0,))[0] == number - 1 for rank in wait.absent)
+        is_pending = any(each.pending for each in group.standings.values())
+        if _blame_mismatch(graph, group, wait) or (wait.absent and is_one_behind):
+            wait.is_weak, wait.has_failed = not is_pending, is_pending
+            graph.add(wait)
+        elif not wait.absent and not went_on:
+            wait.has_failed = is_pending
+            if group.shortfall:
+                _guess_members(graph, group, wait)
+            suspected += [wait] if wait.unheard else []
+    # With no other sign of trouble, a dump that is missing is only that.
+    for wait in suspected if graph.waits else []:
+        graph.add(wait)
+
+
+def _hides_failure(graph: Graph, rank: Rank) -> bool:
+    record = rank.facts.records.get("torch")
+    return bool(record and record.hides_failures and not graph.waits_of.get(rank))
+
+
+def _add_transfers(graph: Graph, group: Group) -> None:
+    for rank, standing in group.standings.items():
+        transfers = [call for call in standing.pending if call.is_transfer]
+        # A batch's own entry adds nothing to those of its members.
+        for call in [call for call in transfers if call.peer is not None] or transfers[:1]:
+            wait = Wait(call, [rank], standing, group.ledger)
+            if call.peer is None or not group.in_order or not 0 <= call.peer < len(group.in_order):
+                wait.is_open = True
+            else:
+                _find_other_end(graph, group, wait, group.in_order[call.peer])
+            graph.add(wait)
+
+
+def _find_other_end(graph: Graph, group: Group, wait: Wait, peer: Rank) -> None:
+    record = peer.facts.records.get(group.ledger)
+    if not record or not record.is_whole:
+        wait.unheard.append(peer)
+        return
+    order = group.in_order or []
+    towards = [
+        call
+        for call in (group.standings[peer].pending if peer in group.standings else ())
+        if call.peer is not None and 0 <= call.peer < len(order) and order[call.peer] is wait.waiters[0]
+    ]
+    answer = next((call for call in towards if call.operation != wait.call.operation), None)
+    head = peer.head(group.ledger)
+    if answer is None:
+        wait.absent.append(peer)
+    elif (answer.size, answer.dtype) != (wait.call.size, wait.call.dtype) and head and head[1] is answer:
+        graph.blame(Blame(peer, Cause.MISMATCH, "possible", "tie", wait, (group.standings[peer], answer)))
+    elif head and not (head[1].is_transfer and head[1].number == answer.number and head[0].group == group.first.group):
+        wait.queued.append(peer)

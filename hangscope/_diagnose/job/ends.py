@@ -1,0 +1,114 @@
+"""The ends of the graph: ranks that others wait for, and that wait for nobody."""
+
+from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
+from hangscope._diagnose.job.members import Rank
+
+_OWN_FAILURES = {
+    "gpu-error": Cause.GPU_STOPPED,
+    "crashed": Cause.DEAD,
+    "dead": Cause.DEAD,
+    "unresponsive": Cause.SILENT,
+}
+
+
+def blame_own_failures(graph: Graph) -> None:
+    # One kernel log, laid over the cores of identical nodes, seems to speak of them all.
+    xids_tell = sum(bool(rank.gpu and rank.gpu.xids) for rank in graph.job.ranks) <= len(graph.job.ranks) / 2
+    for rank in graph.job.ranks:
+        finding = rank.gpu.finding if rank.gpu else None
+        if finding and rank.gpu_state == "own-cause":
+            graph.blame(Blame(rank, Cause.GPU_STOPPED, finding.certainty, "finding"))
+        elif rank.gpu and rank.gpu.xids and xids_tell:
+            graph.blame(Blame(rank, Cause.GPU_STOPPED, "likely", "xid"))
+        elif (sign := rank.sign(*_OWN_FAILURES)) and not _has_timed_out(rank) and not _outlived(rank, sign.kind):
+            graph.blame(Blame(rank, _OWN_FAILURES[sign.kind], "likely", sign.kind, text=sign.text))
+
+
+def _has_timed_out(rank: Rank) -> bool:
+    """A victim fails too, once its watchdog has given up."""
+    head = rank.head("torch")
+    return bool(head and head[0].origin == "watchdog" and head[1].operation)
+
+
+def _outlived(rank: Rank, kind: str) -> bool:
+    """RAS gets no answer from a process that a debugger has paused, as a capture does."""
+    return kind == "unresponsive" and rank.gpu is not None and rank.gpu.is_known
+
+
+def blame_absent(graph: Graph) -> list[Rank]:
+    """Returns the ranks that seem idle and could not be told apart."""
+    found: dict[Rank, Blame] = {}
+    doubtful: list[Rank] = []
+    for wait in sorted(graph.waits, key=lambda wait: (wait.is_weak, wait.call.is_transfer, -len(wait.waiters))):
+        if wait.ledger is None:
+            continue
+        known, guessed = _idle(graph, wait.absent), _idle(graph, wait.guessed)
+        known += [rank for rank in _idle(graph, wait.unheard) if rank.is_seen or wait.ledger in rank.facts.records]
+        if len(guessed) > 1 or (wait.is_weak and len(known) > len(wait.waiters)):
+            doubtful += known + guessed
+            continue
+        recorded = set(wait.absent)
+        for rank in known + guessed:
+            is_sure = rank in recorded and not _is_inferred(wait) and len(known) <= len(graph.job.ranks) / 2
+            found.setdefault(rank, Blame(rank, Cause.NOT_ENTERED, "likely" if is_sure else "possible", "absent", wait))
+    in_transfer = [rank for rank in found if _may_be_in_transfer(rank)]
+    if len(found) > 1:
+        doubtful += [found.pop(rank).rank for rank in in_transfer]
+    for blame in found.values():
+        graph.blame(blame)
+    _blame_outliers_of_ras(graph)
+    return [rank for rank in dict.fromkeys(doubtful) if rank not in graph.blames]
+
+
+def _idle(graph: Graph, ranks: list[Rank]) -> list[Rank]:
+    return [rank for rank in ranks if rank not in graph.blames and not graph.is_waiting(rank)]
+
+
+def _is_inferred(wait: Wait) -> bool:
+    return wait.is_weak and not (wait.standing and wait.standing.origin == "watchdog")
+
+
+def _may_be_in_transfer(rank: Rank) -> bool:
+    record = rank.facts.records.get("torch")
+    return bool(record and record.hides_transfers and not rank.place)
+
+
+def _blame_outliers_of_ras(graph: Graph) -> None:
+    """Its text form lists only the few ranks that differ, so it gives no graph."""
+    if graph.blames:
+        return
+    for rank in graph.job.ranks:
+        if sign := rank.sign("other-operation"):
+            graph.blame(Blame(rank, Cause.MISMATCH, "possible", "counts", text=sign.text))
+        elif (sign := rank.sign("behind")) and not graph.is_waiting(rank):
+            graph.blame(Blame(rank, Cause.NOT_ENTERED, "possible", "counts", text=sign.text))
+
+
+def blame_silent(graph: Graph) -> None:
+    """A rank that left nothing may be waiting like the rest. It is named only where no other explains the wait."""
+    if graph.job.has_unnumbered:
+        return
+    explained = graph.held_up_by(graph.blames)
+    has_death = any(wait.has_failed for wait in graph.waits)
+    excused = {rank for wait in graph.waits if wait in explained and not has_death for rank in wait.unheard}
+    found: dict[Rank, Blame] = {}
+    for wait in sorted(graph.waits, key=lambda wait: (wait.waiters[0].head("torch") is None, -len(wait.waiters))):
+        if wait.ledger is None or (wait in explained and not wait.has_failed):
+            continue
+        silent = [rank for rank in _idle(graph, wait.unheard) if not rank.is_seen]
+        silent = [rank for rank in silent if wait.ledger not in rank.facts.records]
+        if silent and _are_few(graph, wait, len(silent)):
+            certainty = "likely" if wait.has_failed and len(silent) == 1 else "possible"
+            found |= {
+                rank: Blame(rank, Cause.SILENT, certainty, "unheard", wait) for rank in silent if rank not in found
+            }
+    for rank in found.keys() - excused if len(found) <= len(graph.job.ranks) else ():
+        graph.blame(found[rank])
+
+
+def _are_few(graph: Graph, wait: Wait, count: int) -> bool:
+    """A log is often an excerpt, and a launcher ends the ranks that have not timed out yet."""
+    if not (wait.standing and wait.standing.origin == "watchdog"):
+        return len(graph.job.missing) <= len(graph.job.ranks)
+    is_filtered = any(sign.kind == "hidden-lines" for sign in graph.job.signs)
+    return not is_filtered and 3 * count <= len(wait.waiters)

@@ -1,0 +1,120 @@
+"""Where nothing says who waits for whom: the few ranks that stand apart from the many that wait."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
+from hangscope._diagnose.job.members import Rank
+from hangscope._read.job.facts import Call
+
+
+def blame_outliers(graph: Graph) -> list[Rank]:
+    """Returns the ranks that do not wait, and are too many to blame."""
+    if any(not wait.is_open or wait.blockers for wait in graph.waits) and not _has_loose_ends(graph):
+        return []
+    ranks = [rank for rank in graph.job.ranks if rank not in graph.blames and (rank.is_seen or _is_logged(rank))]
+    waiting = [rank for rank in ranks if graph.is_waiting(rank)]
+    others = _grouped([rank for rank in ranks if not graph.is_waiting(rank)], _whereabouts)
+    if not waiting and not _may_wait_unseen(others, len(ranks)):
+        return []
+    few = [rank for group in others for rank in group if _is_few(group, others, len(waiting), len(ranks))]
+    if graph.blames:  # a rank that is merely idle needs no second explanation
+        few = [rank for rank in few if rank.place]
+    wait = _common_wait(graph, waiting)
+    is_sure = len(few) + len(waiting) == len(ranks) and len(few) < len(waiting) and not graph.job.missing
+    for rank in few if len(few) <= len(ranks) / 2 else ():
+        has_stopped = rank.place is not None or rank.gpu_state == "no-kernel"
+        graph.blame(Blame(rank, Cause.NOT_ENTERED, "likely" if is_sure and has_stopped else "possible", "apart", wait))
+    if waiting and not graph.blames:
+        _blame_missing(graph, wait)
+    if not graph.blames and not others and not graph.job.missing and not graph.waits:
+        _blame_other_call(graph, waiting)
+    return [rank for group in others for rank in group if waiting and not graph.blames]
+
+
+def _has_loose_ends(graph: Graph) -> bool:
+    """Some chain ends at a rank that waits for one that cannot be named."""
+    if graph.blames:
+        return False
+    blockers = (rank for wait in graph.waits for rank in wait.blockers)
+    return any(wait.is_open and not wait.blockers for wait in graph.waits) or any(
+        graph.is_waiting(rank) and not graph.waits_of.get(rank) for rank in blockers
+    )
+
+
+def _is_logged(rank: Rank) -> bool:
+    record = rank.facts.records.get("torch")
+    return record is not None and (not record.is_whole or rank.head("torch") is not None)
+
+
+def _grouped(ranks: list[Rank], key: Callable[[Rank], object]) -> list[list[Rank]]:
+    """The largest group first."""
+    groups: dict[object, list[Rank]] = defaultdict(list)
+    for rank in ranks:
+        groups[key(rank)].append(rank)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _whereabouts(rank: Rank) -> object:
+    return rank.place.key if rank.place else rank.gpu_state
+
+
+def _may_wait_unseen(groups: list[list[Rank]], total: int) -> bool:
+    """Most ranks stand at one line, such as `loss.item()`, and nothing shows that they have no collective in flight."""
+    if not groups or len(groups[0]) <= total / 2:
+        return False
+    rank = groups[0][0]
+    return rank.place is not None and rank.gpu_state == "unknown" and "torch" not in rank.facts.records
+
+
+def _is_few(group: list[Rank], others: list[list[Rank]], waiting: int, total: int) -> bool:
+    """Many ranks at one place are more likely to be waiting there than to be all at fault."""
+    return len(group) == 1 or 4 * len(group) <= total or (len(others) == 1 and len(group) <= waiting and total <= 8)
+
+
+def _common_wait(graph: Graph, waiting: list[Rank]) -> Wait | None:
+    if graph.waits:
+        return max(graph.waits, key=lambda wait: len(wait.waiters))
+    by_call = _grouped(waiting, _operation)
+    return Wait(Call(_operation(by_call[0][0]), 0), by_call[0]) if waiting else None
+
+
+def _operation(rank: Rank) -> str:
+    if rank.place and rank.place.activity in ("collective", "transfer"):
+        return rank.place.operation or ""
+    finding = rank.gpu.finding if rank.gpu else None
+    return (finding.nccl.collective or "") if finding and finding.nccl else ""
+
+
+def _blame_missing(graph: Graph, wait: Wait | None) -> None:
+    job = graph.job
+    is_filtered = any(sign.kind == "hidden-lines" for sign in job.signs)
+    if 3 * len(job.missing) <= len(job.ranks) and not job.has_unnumbered and not is_filtered:
+        for number in job.missing:
+            graph.blame(Blame(job.numbered(number), Cause.SILENT, "possible", "unheard", wait))
+
+
+def _blame_other_call(graph: Graph, waiting: list[Rank]) -> None:
+    """All wait. With more than two places, or in a send or receive, some wait for each other in other groups."""
+    groups = _grouped(waiting, _launch)
+    if len(groups) == 1:
+        groups = _grouped(waiting, _whereabouts)
+    if len(groups) < 2 or len(groups[0]) <= len(waiting) / 2:
+        return
+    usual = _operation(groups[0][0])
+    others = [rank for group in groups[1:] for rank in group]
+    odd = [rank for rank in others if _operation(rank) != usual] or others
+    is_one_call = len(_grouped(odd, _whereabouts)) == 1 and (len(odd) == 1 or _operation(odd[0]) != usual)
+    if not is_one_call or any(rank.place and rank.place.activity == "transfer" for rank in waiting):
+        return
+    wait = Wait(Call(usual, 0), groups[0])
+    for rank in odd:
+        is_collective = rank.place is None or rank.place.activity == "collective"
+        own = None, Call(_operation(rank), 0)
+        graph.blame(Blame(rank, Cause.MISMATCH if is_collective else Cause.NOT_ENTERED, "possible", "apart", wait, own))
+
+
+def _launch(rank: Rank) -> object:
+    finding = rank.gpu.finding if rank.gpu else None
+    kernel = rank.gpu.diagnosis.kernels[finding.grid] if rank.gpu and finding else None
+    return (kernel.kernel, kernel.grid) if kernel else None
