@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from hangscope._read.bundle_job import with_standings
-from hangscope._read.job.facts import Call, Frame, RankFacts, Standing
+from hangscope._read.job.facts import Call, Frame, RankFacts, Sign, Stack, Standing
 from hangscope._report.redact import without_arguments
 from hangscope._report.redact_text import Redactor
 
@@ -22,7 +22,8 @@ def _texts(facts: RankFacts) -> Iterator[str]:
     calls = [call for standing in standings for call in (*standing.pending, *standing.recent)]
     yield from facts.sources
     yield from (sign.text for sign in facts.signs)
-    for holder in (*facts.stacks, *facts.signs, *calls):
+    holders: list[Stack | Sign | Call] = [*facts.stacks, *facts.signs, *calls]
+    for holder in holders:
         yield from (frame.file for frame in holder.frames if frame.file)
 
 

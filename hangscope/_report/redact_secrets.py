@@ -6,7 +6,7 @@ from collections.abc import Callable
 SECRET_WORD = (
     r"token(?!s|iz)|secret|pass(?:word|wd|phrase|code)|pwd|cred(?:ential|s?(?![a-z]))|auth(?!ors?\b)|cookie|keys?(?![a-z])"
     r"|licen[cs]e|bearer|jwt|webhook|session[_-]?id|conn(?:ection)?[_-]?str|(?<![a-z])(?:pw|pat|dsn|otp|psk|salt)(?![a-z])"
-    r"|(?<![a-z] )(?<!by)pass(?![a-z])|(?<![a-z])(?:sig|signature|pin)(?==)"
+    r"|(?<![a-z] )(?<!by)pass(?![a-z])|(?<![a-z])(?:sig|signature|pin|pass|access_code)(?==)"
 )
 
 _NAME = rf"(?:{SECRET_WORD})[\w.-]{{0,40}}"
@@ -23,29 +23,31 @@ _NAMED = [
     for pattern in (
         # A Kubernetes variable, which has its name in one field and its value in the next.
         rf"{_NAME}{_QUOTE}?,?\s{{1,80}}{_QUOTE}?value{_QUOTE}?:{_GAP}(?:{_QUOTED}|{_REST_OF_LINE})",
-        rf"{_NAME}{_QUOTE}?,{_QUOTE}value{_QUOTE}:{_QUOTED}",
+        rf"{_NAME}{_QUOTE}?[, ]{_QUOTE}?value{_QUOTE}?[:=]{_QUOTED}",
+        rf"{_NAME}{_QUOTE}?{_GAP}[:=]{_GAP}\\?\r?\n{_GAP}{_QUOTED}",
+        rf"{_NAME}=\w{{0,40}}[(\[](?P<bare>[^()\[\]\n]{{1,4000}})",  # a list, or a call that makes a credential
         # YAML's text on the lines below a name.
         rf"{_NAME}:{_GAP}(?:[|>][+-]?{_GAP})?{_NEXT_LINE}(?![\w-]+:\s)(?P<bare>\S.*(?:{_NEXT_LINE}(?![\w-]+:\s)\S.*)*)",
         # A header, YAML, an INI file or a table. With no quotes, a value there may hold spaces.
         rf"{_NAME}{_QUOTE}?\]?(?:{_GAP}(?::=|=>|:(?!:))|[ \t]{{1,80}}[=|](?!=)|\t){_GAP}(?:{_QUOTED}|{_REST_OF_LINE})",
-        rf"{_NAME}{_QUOTE}?\]?(?:=(?!=)|%3D){_GAP}(?:{_QUOTED}|{_SCHEME}{_WORD})",
+        rf"{_NAME}{_QUOTE}?\]?(?:=(?!=)|%3D|\\u003d){_GAP}(?:{_QUOTED}|{_SCHEME}{_WORD})",
         rf"{_NAME}{_QUOTE},\s{{0,80}}{_QUOTED}",  # a list of arguments, or a pair
-        rf"{_NAME}>(?P<bare>[^<\n]{{1,4000}})</",
+        rf"{_NAME}{_QUOTE}?>(?P<bare>[^<\n]{{1,4000}})</",
         rf"(?<![\w-])--?[\w.-]{{0,40}}?{_NAME} +(?!-)(?:{_QUOTED}|{_WORD})",
         # Prose and netrc: only what is not itself a word.
         rf"{_NAME}(?: (?:is|was|set to))? +(?:{_QUOTED}|(?=[a-z]{{0,80}}[\d!#$%&*+@_])(?P<bare>\S{{6,}}))",
         r"\bbearer +(?P<bare>[\w.~+/=-]+)|\bbasic +(?=[a-z]{0,80}[\d+=])(?P<quoted>[a-z\d+/=]{8,})",
         rf"\b(?:login|sshpass|mysql\w*|redis-cli|curl|wget)\b.{{0,200}}? (?:-p ?|-a |(?:-u|--user) \S{{1,80}}?:)"
         rf"(?:{_QUOTED}|{_WORD})",
-        r"\blogin +(?=[a-z]{0,80}\d)(?P<bare>\w{8,})",
+        rf"\bidentified by +{_QUOTED}",
         r"(?<![\w.+/-])[\w.+-]{1,64}:(?!//)(?P<bare>[^\s:@]{1,200})@[a-z\d]",
     )
 ]
-# Each of those patterns needs one of these, which rule a passage out far faster.
+# Each pattern with a name needs one of these, which rule a passage out far faster.
 _HINTS = (
     "token", "secret", "pass", "pw", "cred", "auth", "cookie", "key", "licen", "bearer", "jwt", "webhook", "session",
     "conn", "pat", "dsn", "otp", "psk", "salt", "sig", "pin", "basic", "login", "mysql", "redis-cli", "curl",
-    "wget", "@",
+    "wget", "@", "access_code", "identified", "private",
 )  # fmt: skip
 _PASSAGE = re.compile(r""".+(?:\n(?:[ \t"']|value).*)*""")  # a line, with those that may continue it
 _ISSUED = re.compile(
@@ -53,6 +55,11 @@ _ISSUED = re.compile(
     r"|[\w\s+/=:,\\-]*)"
     r"|(?:hf_|gh[pousr]_|npm_|[rs]k_(?:live|test)_)[A-Za-z0-9]{16}[\w-]*|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}(?:\.[\w-]*){0,2}"
     r"|(?:github_pat_|glpat-|xox[a-z]-|nvapi-|pypi-Ag|AIza|ya29\.|hvs\.|dckr_pat_|wandb_v1_|(?<![A-Za-z0-9])sk-)[\w-]{16,}"
+)
+_AFTER_A_NAME = re.compile(rf"(?:{SECRET_WORD}|login|private|signature|\bpass\b|\btokens\b).*", re.IGNORECASE)
+_LETTERS_AND_DIGITS = re.compile(
+    r"(?<![\w./-])(?!0x|(?:host|user|url|address|serial)-)"
+    r"(?=[\w-]{0,200}[A-Za-z])(?=[\w-]{0,200}\d)[\w-]{8,200}(?![\w/-]|\.\w)"
 )
 _CANDIDATE = re.compile(r"[A-Za-z0-9+/_-]{16,}={0,2}")
 _MANGLED_NAME = re.compile(r"_Z[NLK\d]")
@@ -85,7 +92,16 @@ def _replace_named(passage: str, replace: Replace) -> str:
 
 def replace_random_words(text: str, replace: Replace) -> str:
     """It takes checksums and commit ids too, which cannot be told from keys."""
-    return _CANDIDATE.sub(lambda found: replace(found[0]) if _looks_random(found[0]) else found[0], text)
+    text = _CANDIDATE.sub(lambda found: replace(found[0]) if _looks_random(found[0]) else found[0], text)
+    return _PASSAGE.sub(lambda found: _replace_near_a_name(found[0], replace), text)
+
+
+def _replace_near_a_name(passage: str, replace: Replace) -> str:
+    """On a line that speaks of a secret, in whatever words, a far shorter mix of letters and digits is suspect."""
+    lower = passage.lower()
+    if not any(map(lower.__contains__, _HINTS)):
+        return passage
+    return _AFTER_A_NAME.sub(lambda rest: _LETTERS_AND_DIGITS.sub(lambda found: replace(found[0]), rest[0]), passage)
 
 
 def _looks_random(word: str) -> bool:

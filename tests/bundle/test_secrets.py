@@ -66,6 +66,10 @@ def test_a_secret_with_a_name_is_removed_even_if_it_is_a_plain_word(form):
         "machine a login me password @@",
         "the token is @@.",
         "wandb login @@",
+        "Password for user bob: @@",
+        "user=bob pass=@@",
+        "auth=Basic('bob', '@@')",
+        '<entry key="password" value="@@"/>',
         "@@ was refused\npassword=@@",
     ],
 )
