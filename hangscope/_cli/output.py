@@ -15,6 +15,7 @@ from hangscope._errors import HangscopeError
 from hangscope._files import keeping_earlier
 
 if TYPE_CHECKING:
+    from hangscope._read.job.facts import RankFacts
     from hangscope._snapshot.model import Snapshot
 
 FOUND, CAPTURE_FAILED = 3, 4
@@ -40,6 +41,7 @@ def report(
     inputs: Iterable[tuple[str, "Snapshot"]],
     *,
     unreadable: Sequence[tuple[str, str]] = (),
+    facts: Sequence["RankFacts"] = (),
     stream: TextIO | None = None,
     are_ranks: bool = False,
 ) -> int:
@@ -51,7 +53,7 @@ def report(
     from hangscope._report.text import load_templates
 
     load_templates(for_text=not arguments.json)
-    document = build_document(inputs, unreadable, are_ranks=are_ranks)
+    document = build_document(inputs, unreadable, are_ranks=are_ranks, facts=facts)
     _log.info("captures analysed: %d, findings: %d", len(document["captures"]), len(document["findings"]))
     files: dict[Path, Callable[[], None]] = {}
     if arguments.html:
@@ -60,7 +62,7 @@ def report(
         from hangscope._cli.bundle import pack
 
         files[arguments.bundle] = partial(
-            pack, for_bundle, arguments.bundle, unreadable=unreadable, are_ranks=are_ranks
+            pack, for_bundle, arguments.bundle, unreadable=unreadable, facts=facts, are_ranks=are_ranks
         )
     _deliver(partial(_print, document, arguments.json, stream or sys.stdout), files)
     return exit_status(document) if arguments.exit_code else 0
