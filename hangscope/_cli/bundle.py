@@ -37,12 +37,13 @@ def run(arguments: argparse.Namespace) -> int:
 
     output = arguments.output
     refuse_to_overwrite([output], (*arguments.paths, *arguments.include, arguments.kernel_log))
-    inputs = Inputs(arguments.paths)
+    inputs = Inputs(arguments.paths, with_job_files=True)
     captures = with_kernel_log(inputs, arguments.kernel_log)
     pack(
         _with_baseline(captures) if arguments.no_redact else captures,
         output,
         unreadable=inputs.unreadable,
+        facts=inputs.facts,
         are_ranks=inputs.are_ranks,
         include=arguments.include,
         redact=not arguments.no_redact,

@@ -88,7 +88,7 @@ def _has_code(snapshot: Snapshot) -> bool:
 
 
 def _reports(cargo: _Cargo, contents: dict[str, Any]) -> dict[str, bytes]:
-    document = build_document(cargo.captures, cargo.unreadable, are_ranks=contents["ranks"])
+    document = build_document(cargo.captures, cargo.unreadable, are_ranks=contents["ranks"], facts=cargo.facts)
     snapshots = [snapshot for _, snapshot in cargo.captures]
     texts = dict(details(document, snapshots))
     texts = {"report.md": vendor_report(document, snapshots, [*texts, *contents["included"]], contents), **texts}

@@ -170,7 +170,7 @@ def test_an_input_is_never_overwritten(tmp_path, role):
 
 def test_an_earlier_file_is_moved_aside_and_named(tmp_path):
     source = core("tensorrt", 89)
-    outputs = {"--bundle": "a.tar.gz", "--html": "a.html"}
+    outputs = {"--bundle": "a.tar.gz", "--html": "a.html", "--save": "a.hangscope"}
     for name in outputs.values():
         (tmp_path / name).write_text(name)
     result = hangscope("analyze", source, *(word for pair in outputs.items() for word in pair), cwd=tmp_path)
