@@ -50,8 +50,9 @@ def test_a_real_pytorch_job_gives_the_rank_and_the_line(machines):
     places = sorted((capture["rank"], capture["host"]) for capture in document["captures"])
     assert places == [(0, "north"), (1, "north"), (2, "south"), (3, "south")]
     line = 1 + next(number for number, text in enumerate(TRAIN.read_text().split("\n")) if "# the deadlock" in text)
-    [guilty] = (capture for capture in document["captures"] if capture["rank"] == 2)
-    assert guilty["evidence"]["python_stacks"]["value"][0]["frames"][0]["line"] == line
+    [suspect] = document["ranks"]["suspects"]
+    assert (suspect["rank"], suspect["host"], suspect["cause"]) == (2, "south", "not-entered")
+    assert suspect["where"] == {"function": "save_checkpoint", "file": str(TRAIN), "line": line}
     assert [launcher.poll() for launcher in launchers] == [None, None] and not left_on_hosts(login)
 
 
