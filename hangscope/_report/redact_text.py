@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from hangscope._report.redact_secrets import replace_known_forms, replace_random_words
+from hangscope._report.redact_random import replace_random_words
+from hangscope._report.redact_secrets import replace_known_forms
 from hangscope._report.redact_variables import is_harmless
 
 WITHHELD = "<withheld>"

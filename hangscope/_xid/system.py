@@ -27,6 +27,7 @@ TRACED: tuple[SystemKind, ...] = ("blocked-task", "soft-lockup", "driver-crash")
 _PCI = r"(?P<pci>(?:[0-9a-f]{4,8}:)?(?:0x)?[0-9a-f]{2}:(?:0x)?[0-9a-f]{2}\.[0-7])"
 _RECEIVED = rf"error (?:message )?received(?:(?::| from) {_PCI})?"
 _TASK = r"(?P<process>.{1,32}):(?P<pid>\d{1,9})"
+_RDMA_NAME = r"\b(?P<interface>mlx[45]_\w{1,9}|hfi1_\d{1,3}): .{0,40}?"
 _FORMS: list[tuple[SystemKind, str]] = [
     ("iommu-fault", rf"(?:AMD-Vi: )?Event logged \[IO_PAGE_FAULT(?: device={_PCI})?"),
     ("iommu-fault", rf"(?:DMAR: ?)?\[DMA (?:Read|Write)[^\]]{{0,30}}\] Request device \[{_PCI}\]"),
@@ -46,6 +47,8 @@ _FORMS: list[tuple[SystemKind, str]] = [
     ("rdma-link-up", r"(?:infiniband (?P<interface>\w{1,30}): )?Port: \d{1,3} Link ACTIVE"),
     ("rdma-link-down", r"Port module event(?:\[error\]|: module \d+, Cable unplugged)|device's health compromised"),
     ("rdma-link-up", r"Port module event: module \d+, Cable plugged"),
+    ("rdma-link-down", rf"{_RDMA_NAME}link (?:is )?down"),
+    ("rdma-link-up", rf"{_RDMA_NAME}link (?:is )?up"),
     ("rdma-link-down", r"(?P<any_nic>Link (?:is )?down)"),
     ("rdma-link-up", r"(?P<any_nic>Link (?:is )?up)"),
     (

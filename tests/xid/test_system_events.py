@@ -75,6 +75,7 @@ def text_of(*lines):
         ),
         (["BUG: kernel NULL pointer dereference, address: 8", "RIP: 0010:f+0x1/0x2 [nvidia_uvm]"], "driver-crash", []),
         ([LINK_DOWN, f"mlx5_core {NIC} ibp12s0: Link down"], "rdma-link-down", []),
+        (["mlx4_en: eth2: Link Down"], "rdma-link-down", []),
         (["infiniband mlx5_3: Port: 1 Link DOWN"], "rdma-link-down", []),
         ([f"mlx5_core {NIC}: Port module event: module 0, Cable unplugged"], "rdma-link-down", []),
         ([f"mlx5_core {NIC}: poll_health:717:(pid 0): device's health compromised"], "rdma-link-down", []),
