@@ -65,11 +65,13 @@ def report(
             pack, for_bundle, arguments.bundle, unreadable=unreadable, facts=facts, are_ranks=are_ranks
         )
     _deliver(partial(_print, document, arguments.json, stream or sys.stdout), files)
-    return exit_status(document) if arguments.exit_code else 0
+    return _exit_status(document, has_job_files=bool(facts)) if arguments.exit_code else 0
 
 
-def exit_status(document: dict[str, Any]) -> int:
-    if document["findings"] or (document["ranks"] or {}).get("suspects"):
+def _exit_status(document: dict[str, Any], *, has_job_files: bool) -> int:
+    """A healthy job's ranks can stand apart for an instant: among captures alone, a possible suspect is too little."""
+    suspects = document["ranks"]["suspects"] if document["ranks"] else []
+    if document["findings"] or any(has_job_files or suspect["certainty"] != "possible" for suspect in suspects):
         return FOUND
     superseded = {step["earlier"] for step in document["progress"]}
     latest = (capture for index, capture in enumerate(document["captures"]) if index not in superseded)

@@ -1,5 +1,6 @@
 """What every command shares: -v, unexpected errors, exit statuses, and a stdout that fails."""
 
+import json
 import logging
 import os
 import subprocess
@@ -101,6 +102,23 @@ def test_a_failed_capture_has_a_status_of_its_own(captures, status, tmp_path):
         save_snapshot(snapshot, tmp_path / paths[-1])
     assert main(["analyze", *paths, "--exit-code"]) == status
     assert main(["analyze", *paths]) == 0
+
+
+def rank_in(function, file, rank):
+    frames = [{"function": function, "file": file, "line": 9}, {"function": "main", "file": "train.py", "line": 3}]
+    values = {"process": {"rank": rank, "world_size": 4}, "python_stacks": [{"name": "MainThread", "frames": frames}]}
+    return Snapshot("attach", 10.0, 100 + rank, "no-cuda", evidence={name: {"value": values[name]} for name in values})
+
+
+@pytest.mark.parametrize(("waiting", "certainty", "status"), [([0, 1], "possible", 0), ([0, 1, 2], "likely", 3)])
+def test_a_suspect_rank_counts_once_it_is_more_than_a_guess(waiting, certainty, status, tmp_path, capsys):
+    save_snapshot(rank_in("load_batch", "data.py", 3), tmp_path / "3.hangscope")
+    for rank in waiting:
+        save_snapshot(
+            rank_in("all_reduce", "torch/distributed/distributed_c10d.py", rank), tmp_path / f"{rank}.hangscope"
+        )
+    assert main(["analyze", str(tmp_path), "--exit-code", "--json"]) == status
+    assert json.loads(capsys.readouterr().out)["ranks"]["suspects"][0]["certainty"] == certainty
 
 
 @pytest.mark.parametrize("redirection", ["", "2>&1", ">&-", ">/dev/full"])
