@@ -1,8 +1,9 @@
 """A Snapshot from a GPU core file. Registers and memory stay in the file until they are asked for."""
 
+import mmap
 from bisect import bisect_right
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 
@@ -10,10 +11,13 @@ from hangscope._elf import Rows
 from hangscope._errors import HangscopeError
 from hangscope._read.core_file import CoreFile
 from hangscope._read.core_layout import EXCEPTIONS, Kind, parse_rows
+from hangscope._read.cut_core import is_cut_short, read_cut_core
 from hangscope._read.modules import describe_code
 from hangscope._snapshot.checks import MAX_WARPS, launch_problem
 from hangscope._snapshot.model import WARP_SIZE, Cta, Device, Dim3, Grid, LaneGroup, Registers, Snapshot, Space, Thread
 from hangscope._snapshot.module import MAX_MODULE_BYTES, Module
+
+_LEAST_MAPPED_BYTES = 16 * 2**20
 
 
 class _Row(NamedTuple):
@@ -30,12 +34,18 @@ class _Warp(NamedTuple):
 
 
 def read_core(file: BinaryIO) -> Snapshot:
-    return _Reader(CoreFile(file)).snapshot
+    try:
+        return _Reader(file).snapshot
+    except HangscopeError:
+        if not is_cut_short(file):
+            raise
+    return read_cut_core(file)
 
 
 class _Reader:
-    def __init__(self, core: CoreFile) -> None:
-        self.core = core
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.core = core = CoreFile(file)
         self.snapshot = Snapshot("core", source=self)
         self._grid_rows: list[tuple[_Row, int]] = []  # with the parameters' offset in bank 0
         self._cta_rows: dict[tuple[int, Dim3], _Row] = {}
@@ -45,6 +55,8 @@ class _Reader:
         self._lane_size = 0
         spans = sorted(core.span(found) for kind in (Kind.GLOBAL, Kind.MANAGED) for found in core.all_of(kind).tolist())
         self._memory = [span for span in spans if span[2]]
+        managed = map(core.span, core.all_of(Kind.MANAGED).tolist())
+        self.snapshot.host_visible += [(address, size) for address, _, size in managed if size]
         self._read_metadata()
         self._read_devices()
         if core.missing:
@@ -120,9 +132,18 @@ class _Reader:
                 held = sum(len(module.image or b"") for module in self.snapshot.modules)
                 if image is not None and held + self.core.span(image)[2] <= MAX_MODULE_BYTES:
                     self._modules[handle] = len(self.snapshot.modules)
-                    self.snapshot.modules.append(Module(self.core.data(image)))
+                    self.snapshot.modules.append(Module(self._image(image)))
                     break
         return self._modules.get(handle)
+
+    def _image(self, section: int) -> bytes:
+        """A large one is mapped: NCCL's has 100 MB, of which a diagnosis reads a few."""
+        _, offset, size = self.core.span(section)
+        if size < _LEAST_MAPPED_BYTES:
+            return self.core.data(section)
+        before = offset % mmap.ALLOCATIONGRANULARITY
+        mapped = mmap.mmap(self._file.fileno(), before + size, access=mmap.ACCESS_READ, offset=offset - before)
+        return cast("bytes", memoryview(mapped)[before:])
 
     def _add_cta(self, number: int, cta: Cta, place: _Row) -> Iterator[_Warp]:
         grid = self.snapshot.grids[number]

@@ -4,6 +4,7 @@ import numpy as np
 from stage.simulator import control
 from stage.simulator.arithmetic import ARITHMETIC
 from stage.simulator.instruction import SIZE
+from stage.simulator.memory import SHARED_WINDOW
 from stage.simulator.warp import WARP_INSTRUCTIONS
 
 # No wait depends on these, most of which compute or move the payload. Any other unknown opcode is a KeyError.
@@ -24,6 +25,15 @@ def branch_indirectly(warp, instruction):
     control.jump_through(warp, register, warp.pc + SIZE + displacement.number)
 
 
+def read_special(warp, instruction):
+    """Older compilers also read the low word of the shared window's address."""
+    if instruction.operands[1].text == "SR_SWINLO":
+        warp.registers.write(instruction.operands[0], SHARED_WINDOW % 2**32)
+    else:
+        control.read_special(warp, instruction)
+
+
+WARP_INSTRUCTIONS.update(S2R=read_special, S2UR=read_special)
 ARITHMETIC.setdefault("R2P", register_to_predicates)
 for opcode, run in (dict.fromkeys(SKIPPED.split(), control.nothing) | {"BRX": branch_indirectly}).items():
     WARP_INSTRUCTIONS.setdefault(opcode, run)

@@ -12,6 +12,8 @@ class NcclWait:
     direction: str | None  # receive or send
     needed_step: int | None = None
     seen_step: int | None = None  # the last that the peer is seen to have posted
+    via: str | None = None  # proxy, NVLS or CollNet; None for a plain connection between two GPUs
+    connection: int | None = None  # two ranks have two on a channel, which count their steps apart
 
 
 @dataclass
@@ -21,7 +23,8 @@ class NcclPost:
     channel: int
     peer: int
     direction: str
-    step: int
+    step: int  # the last that it has sent in full, or read
+    connection: int | None = None
 
 
 @dataclass
@@ -33,3 +36,6 @@ class NcclState:
     size: int | None = None  # the communicator's
     waits: list[NcclWait] = field(default_factory=list)
     posted: list[NcclPost] = field(default_factory=list)
+    ring: list[int] | None = None  # the first waiting channel's, from rank 0; the same on all ranks of a communicator
+    layout: str | None = None  # the releases whose structures fit the data
+    problem: str | None = None  # no-shared-memory, no-global-memory or no-layout

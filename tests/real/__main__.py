@@ -1,0 +1,47 @@
+"""Stages cases of real library code, and checks hangscope's report of each against its answer."""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from fnmatch import fnmatch
+from pathlib import Path
+
+import toolchain
+
+from real.answers import mismatch
+from real.cases import CASES, ON_REQUEST
+
+
+def check(name, case, folder):
+    answer = case(folder / name)
+    path = folder / (name if "suspects" in answer else f"{name}.nvcudmp")
+    path.with_name(f"{name}.json").write_text(json.dumps(answer, indent=2) + "\n")
+    return mismatch(toolchain.hangscope_json("analyze", path), answer)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m real", description=__doc__)
+    parser.add_argument("patterns", nargs="*", help="such as 'nccl-*' or 'release-*' (default: all but the releases)")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the cores and their answers there")
+    arguments = parser.parse_args()
+    every = (CASES | ON_REQUEST).items()
+    chosen = {name: case for name, case in every if any(fnmatch(name, pattern) for pattern in arguments.patterns)}
+    if arguments.patterns and not chosen:
+        parser.error(f"no case matches; there are {', '.join(CASES)} and release-VERSION-*")
+    faults = []
+    for name, case in (chosen or CASES).items():
+        folder = arguments.keep or Path(tempfile.mkdtemp())
+        try:
+            faults.append(check(name, case, folder))
+        finally:
+            if not arguments.keep:
+                shutil.rmtree(folder)
+        print(f"{name}: {faults[-1] or 'ok'}", flush=True)
+    print(f"{faults.count(None)} of {len(faults)} match")
+    return int(any(faults))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
