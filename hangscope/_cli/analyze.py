@@ -42,10 +42,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     to_save: list[Snapshot] = []
     opener = partial(_through_cuda_gdb, arguments.cuda_gdb) if arguments.via == "cuda-gdb" else None
-    inputs = Inputs(arguments.paths, opener, with_job_files=False)
+    inputs = Inputs(arguments.paths, opener, with_job_files=not arguments.save)
     captures = _keeping(inputs, to_save) if arguments.save else inputs
     try:
-        return report(arguments, captures, unreadable=inputs.unreadable, are_ranks=inputs.are_ranks)
+        return report(arguments, captures, unreadable=inputs.unreadable, are_ranks=inputs.are_ranks, facts=inputs.facts)
     finally:
         for snapshot in to_save[:1]:
             with keeping_earlier(arguments.save, say):

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from itertools import islice
 
 from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
-from hangscope._diagnose.job.groups import Group, find_groups
+from hangscope._diagnose.job.groups import Group
 from hangscope._diagnose.job.members import Rank
 from hangscope._read.job.facts import Call
 
@@ -18,8 +18,7 @@ _MOST_GUESSES = 64
 
 
 def add_recorded_calls(graph: Graph) -> None:
-    groups = find_groups(graph.job)
-    for group in groups:
+    for group in graph.groups:
         _add_transfers(graph, group)
         waiters: dict[int, list[Rank]] = defaultdict(list)
         for rank, standing in group.standings.items():
@@ -32,7 +31,7 @@ def add_recorded_calls(graph: Graph) -> None:
             else:
                 wait.is_open = True
                 graph.add(wait)
-    _add_failed_calls(graph, groups)
+    _add_failed_calls(graph)
 
 
 def _new_wait(group: Group, number: int, waiters: list[Rank]) -> Wait:
@@ -113,17 +112,15 @@ def _most_voted(votes: Counter[tuple[object, ...]]) -> tuple[object, ...] | None
 
 
 def _usual_elsewhere(group: Group, wait: Wait, rivals: set[tuple[object, ...]]) -> tuple[object, ...] | None:
-    """Breaks a tie by what like groups did at that call or else, by what this one did before."""
+    """Breaks a tie by what like groups did at that call or else, by what they do at other calls."""
     assert wait.standing
-    siblings = islice((sibling for sibling in group.siblings if sibling is not group), _MOST_SIBLINGS)
-    alike = (
-        call for each in siblings for call in _calls_numbered(each, wait.call.number, wait.standing.origin).values()
-    )
-    earlier = {
-        _signature(call) for each in group.standings.values() for call in each.recent if call.number < wait.call.number
-    }
+    number, origin = wait.call.number, wait.standing.origin
+    siblings = list(islice((sibling for sibling in group.siblings if sibling is not group), _MOST_SIBLINGS))
+    alike = (call for sibling in siblings for call in _calls_numbered(sibling, number, origin).values())
+    standings = (standing for each in (group, *siblings) for standing in each.standings.values())
+    habits = {_signature(call) for each in standings for call in (*each.recent, *each.pending) if call.number != number}
     votes = Counter(signature for signature in map(_signature, alike) if signature in rivals)
-    return _most_voted(votes) or _most_voted(Counter(earlier & rivals))
+    return _most_voted(votes) or _most_voted(Counter(habits & rivals))
 
 
 def _settle_overtaken(graph: Graph, group: Group, wait: Wait, done: dict[Rank, int]) -> bool:
@@ -143,7 +140,7 @@ def _settle_overtaken(graph: Graph, group: Group, wait: Wait, done: dict[Rank, i
             graph.has_moved = True  # they could not have finished what it never called
         elif furthest > number:
             graph.blame(Blame(rank, Cause.GPU_STOPPED, "likely", "overtaken", wait))
-        elif len(wait.waiters) <= len(done) and rank not in wait.queued and not _is_named_loosely(group):
+        elif len(wait.waiters) <= len(done) and not _may_have_ended_without(wait, rank):
             graph.blame(Blame(rank, Cause.GPU_STOPPED, "possible", "overtaken", wait))
         else:
             remaining.append(rank)
@@ -153,8 +150,10 @@ def _settle_overtaken(graph: Graph, group: Group, wait: Wait, done: dict[Rank, i
     return not remaining
 
 
-def _is_named_loosely(group: Group) -> bool:
-    return group.first.group.startswith("?")
+def _may_have_ended_without(wait: Wait, rank: Rank) -> bool:
+    """The others may be of another group that a log does not name, or have had nothing to exchange with this rank."""
+    assert wait.standing
+    return wait.standing.group.startswith("?") or (wait.call.operation.startswith("all_to_all") and rank in wait.queued)
 
 
 def _look_further(graph: Graph, group: Group, wait: Wait) -> None:
@@ -197,11 +196,11 @@ def _guess_members(graph: Graph, group: Group, wait: Wait) -> None:
         wait.unheard = [job.numbered(job.size + extra) for extra in range(group.shortfall)]
 
 
-def _add_failed_calls(graph: Graph, groups: list[Group]) -> None:
+def _add_failed_calls(graph: Graph) -> None:
     """gloo retires a call that fails like one that succeeds, so a rank's last call may be where it was let down."""
     suspected: list[Wait] = []
     last_calls = {rank: rank.last_call() for rank in graph.job.ranks if _hides_failure(graph, rank)}
-    for group in groups:
+    for group in graph.groups:
         enders: dict[int, list[Rank]] = defaultdict(list)
         for rank, standing in group.standings.items():
             if (last := last_calls.get(rank)) and last[0] is standing:

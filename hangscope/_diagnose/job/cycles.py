@@ -49,7 +49,7 @@ def _transfers(rank: Rank) -> set[tuple[object, ...]]:
 def blame_cycles(graph: Graph) -> list[Rank]:
     """Returns the ranks that are on a cycle which no other blame explains."""
     ranks, waits = _cycles(graph)
-    missed = [(rank, wait) for wait in waits for rank in (*wait.absent, *wait.guessed, *wait.queued) if rank in ranks]
+    missed = [(rank, wait) for wait in waits for rank in wait.blockers if rank in ranks]
     orders: dict[object, float] = {}
     shares: dict[Rank, tuple[float, Wait, Step]] = {}
     for rank, wait in missed:
@@ -101,43 +101,42 @@ def _without_sources(edges: list[tuple[object, object]]) -> list[tuple[object, o
 
 def _share_of_order(graph: Graph, ledger: Ledger, first: Step, second: Step) -> float:
     """Of the ranks that have made either call, or its like in a sibling group, the share that made `first` first."""
-    ranks = graph.job.ranks
-    votes = [
-        earlier < later
-        for rank in ranks[:: len(ranks) // _MOST_VOTERS | 1]
-        if (earlier := _position(rank, ledger, first)) != (later := _position(rank, ledger, second))
-    ]
+    voters = graph.job.ranks[:: len(graph.job.ranks) // _MOST_VOTERS | 1]
+    positions = ((_position(rank, ledger, first), _position(rank, ledger, second)) for rank in voters)
+    votes = [one < other for one, other in positions if one is not None and other is not None and one != other]
     return sum(votes) / len(votes) if votes else 0.5
 
 
-def _position(rank: Rank, ledger: Ledger, step: Step) -> float:
-    standings = rank.facts.records[ledger].standings if ledger in rank.facts.records else {}
-    alike = (each for each in standings.values() if role_of(each) == role_of(step[0]))
-    standing = standings.get(step[0].group) or next(alike, None)
-    if standing is None or (standing.entered or 0) < step[1].number:
-        return math.inf
+def _position(rank: Rank, ledger: Ledger, step: Step) -> float | None:
+    """Where the call stands among the rank's own; None where its record does not say."""
+    if not (record := rank.facts.records.get(ledger)):
+        return None
+    alike = (each for each in record.standings.values() if role_of(each) == role_of(step[0]))
+    standing = record.standings.get(step[0].group) or next(alike, None)
+    if standing is None:
+        return math.inf if record.is_whole else None
     if call := standing.call(step[1].number):
         return call.position
     return -1 if step[1].number <= (standing.finished or 0) else math.inf
 
 
 def _blame_transfer_cycle(graph: Graph, ranks: set[Rank], missed: list[tuple[Rank, Wait]]) -> None:
-    """Sends and receives have no order to vote on."""
-    left_behind = {
-        rank: wait
-        for wait in graph.waits
-        if not wait.call.is_transfer
-        for rank in wait.absent
-        if rank in ranks and _has_only_transfers(graph, rank) and not _holds_its_peer(graph, wait, rank)
+    """Sends and receives have no order to vote on, so this takes two ranks that wait for each other directly."""
+    heads = {rank: head for rank in ranks if (head := rank.head("torch"))}
+    head_waits = {
+        rank: next(
+            (wait for wait in graph.waits_of[rank] if wait.standing and wait.standing.group == head[0].group), None
+        )
+        for rank, head in heads.items()
     }
-    if len(left_behind) == 1:
-        [(rank, wait)] = left_behind.items()
-        graph.blame(Blame(rank, Cause.NOT_ENTERED, "possible", "absent", wait))
-    elif len(ranks) == 2:
-        for rank, wait in missed:
-            own = rank.head(wait.ledger) if wait.ledger else None
-            graph.blame(Blame(rank, Cause.ORDER, "possible", "tie", wait, own))
-
-
-def _holds_its_peer(graph: Graph, wait: Wait, rank: Rank) -> bool:
-    return any(peer in wait.waiters for own in graph.waits_of[rank] for peer in own.blockers)
+    blockers = {wait: set(wait.blockers) for wait in set(head_waits.values()) if wait}
+    unanswered = [(rank, wait) for rank, wait in missed if wait.call.is_transfer and wait in blockers]
+    awaited = {rank for wait in graph.waits if wait.call.is_transfer for rank in wait.absent}
+    for rank, wait in unanswered:
+        waiter, own = wait.waiters[0], head_waits.get(rank)
+        if not own or waiter not in blockers[own]:
+            continue
+        if own.call.is_transfer and len(ranks) == 2:
+            graph.blame(Blame(rank, Cause.ORDER, "possible", "tie", wait, heads[rank]))
+        elif not own.call.is_transfer and waiter not in awaited:  # else the waiter may have named the wrong peer
+            graph.blame(Blame(rank, Cause.ORDER, "possible", "went-on", wait, heads[rank]))

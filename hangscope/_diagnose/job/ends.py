@@ -2,6 +2,7 @@
 
 from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
 from hangscope._diagnose.job.members import Rank
+from hangscope._read.job.facts import Record
 
 _OWN_FAILURES = {
     "gpu-error": Cause.GPU_STOPPED,
@@ -84,31 +85,17 @@ def _blame_outliers_of_ras(graph: Graph) -> None:
             graph.blame(Blame(rank, Cause.NOT_ENTERED, "possible", "counts", text=sign.text))
 
 
-def blame_silent(graph: Graph) -> None:
-    """A rank that left nothing may be waiting like the rest. It is named only where no other explains the wait."""
-    if graph.job.has_unnumbered:
-        return
-    explained = graph.held_up_by(graph.blames)
-    has_death = any(wait.has_failed for wait in graph.waits)
-    excused = {rank for wait in graph.waits if wait in explained and not has_death for rank in wait.unheard}
-    found: dict[Rank, Blame] = {}
-    for wait in sorted(graph.waits, key=lambda wait: (wait.waiters[0].head("torch") is None, -len(wait.waiters))):
-        if wait.ledger is None or (wait in explained and not wait.has_failed):
-            continue
-        silent = [rank for rank in _idle(graph, wait.unheard) if not rank.is_seen]
-        silent = [rank for rank in silent if wait.ledger not in rank.facts.records]
-        if silent and _are_few(graph, wait, len(silent)):
-            certainty = "likely" if wait.has_failed and len(silent) == 1 else "possible"
-            found |= {
-                rank: Blame(rank, Cause.SILENT, certainty, "unheard", wait) for rank in silent if rank not in found
-            }
-    for rank in found.keys() - excused if len(found) <= len(graph.job.ranks) else ():
-        graph.blame(found[rank])
+def stopped_short(graph: Graph) -> list[Rank]:
+    """Waiting ranks whose hosts queued less than the others in the same call. That may be a second fault, or a sync."""
+    found: list[Rank] = []
+    for wait in (wait for wait in graph.waits if wait.ledger == "torch" and not wait.queued):
+        records = {rank: rank.facts.records["torch"] for rank in wait.waiters if rank not in graph.blames}
+        queued = {rank: _calls_queued(record) for rank, record in records.items() if record.is_whole}
+        most = max(queued.values(), default=0)
+        short = [rank for rank, count in queued.items() if count < most]
+        found += short if len(short) <= len(queued) / 2 else []
+    return list(dict.fromkeys(found))
 
 
-def _are_few(graph: Graph, wait: Wait, count: int) -> bool:
-    """A log is often an excerpt, and a launcher ends the ranks that have not timed out yet."""
-    if not (wait.standing and wait.standing.origin == "watchdog"):
-        return len(graph.job.missing) <= len(graph.job.ranks)
-    is_filtered = any(sign.kind == "hidden-lines" for sign in graph.job.signs)
-    return not is_filtered and 3 * count <= len(wait.waiters)
+def _calls_queued(record: Record) -> int:
+    return sum((each.entered or 0) - (each.finished or 0) for each in record.standings.values() if each.pending)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 
+from hangscope._diagnose.job.groups import Group
 from hangscope._diagnose.job.members import Job, Rank
 from hangscope._read.job.facts import Call, Ledger, Standing
 
@@ -60,6 +61,7 @@ class Blame:
 @dataclass
 class Graph:
     job: Job
+    groups: list[Group]
     waits: list[Wait] = field(default_factory=list)
     waits_of: dict[Rank, list[Wait]] = field(default_factory=lambda: defaultdict(list))
     blames: dict[Rank, Blame] = field(default_factory=dict)

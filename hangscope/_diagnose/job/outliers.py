@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
 from hangscope._diagnose.job.members import Rank
+from hangscope._diagnose.job.places import frame_key
 from hangscope._read.job.facts import Call
 
 
@@ -17,7 +18,7 @@ def blame_outliers(graph: Graph) -> list[Rank]:
     others = _grouped([rank for rank in ranks if not graph.is_waiting(rank)], _whereabouts)
     if not waiting and not _may_wait_unseen(others, len(ranks)):
         return []
-    few = [rank for group in others for rank in group if _is_few(group, others, len(waiting), len(ranks))]
+    few = [rank for group in others if _is_few(graph, group, others, waiting, len(ranks)) for rank in group]
     if graph.blames:  # a rank that is merely idle needs no second explanation
         few = [rank for rank in few if rank.place]
     wait = _common_wait(graph, waiting)
@@ -67,9 +68,23 @@ def _may_wait_unseen(groups: list[list[Rank]], total: int) -> bool:
     return rank.place is not None and rank.gpu_state == "unknown" and "torch" not in rank.facts.records
 
 
-def _is_few(group: list[Rank], others: list[list[Rank]], waiting: int, total: int) -> bool:
-    """Many ranks at one place are more likely to be waiting there than to be all at fault."""
-    return len(group) == 1 or 4 * len(group) <= total or (len(others) == 1 and len(group) <= waiting and total <= 8)
+def _is_few(graph: Graph, group: list[Rank], others: list[list[Rank]], waiting: list[Rank], total: int) -> bool:
+    """Many ranks at one place are more likely to be waiting there, or to have given up, than to be all at fault."""
+    if len(group) == 1:
+        return True
+    if len(group) > 2 * len(others[-1]):
+        return False
+    has_returned = bool(waiting) and _stands_in_caller(group[0], waiting[0])
+    if has_returned and graph.job.missing:  # as do the ranks whose call failed when a peer died
+        return False
+    is_elsewhere = len(group) == 2 or (group[0].place is not None and not has_returned)
+    return 4 * len(group) <= total or (len(others) == 1 and len(group) <= len(waiting) and is_elsewhere)
+
+
+def _stands_in_caller(rank: Rank, waiter: Rank) -> bool:
+    if not (rank.place and rank.place.own and waiter.place) or rank.place.inside:
+        return False
+    return frame_key(rank.place.own[0])[:2] in {frame_key(frame)[:2] for frame in waiter.place.own[1:]}
 
 
 def _common_wait(graph: Graph, waiting: list[Rank]) -> Wait | None:

@@ -5,12 +5,14 @@ from itertools import groupby
 
 from hangscope._diagnose.job.calls import add_recorded_calls
 from hangscope._diagnose.job.cycles import blame_cycles, blame_stopped_senders
-from hangscope._diagnose.job.ends import blame_absent, blame_own_failures, blame_silent
+from hangscope._diagnose.job.ends import blame_absent, blame_own_failures, stopped_short
 from hangscope._diagnose.job.gpu_groups import RankGroup, group_captures, mark_victims
 from hangscope._diagnose.job.graph import Graph, Wait
+from hangscope._diagnose.job.groups import find_groups
 from hangscope._diagnose.job.members import Job, Rank
 from hangscope._diagnose.job.outliers import blame_outliers
 from hangscope._diagnose.job.ring import add_kernel_waits
+from hangscope._diagnose.job.silent import blame_silent
 from hangscope._diagnose.job.stack_tree import Branch, merge_stacks
 from hangscope._diagnose.job.suspects import (
     Blocked,
@@ -29,7 +31,7 @@ _MOST_OTHER_WAITS, _MOST_REMARKS = 100, 100
 class Remark:
     """Something that a source said, and that blames nobody by itself."""
 
-    kind: str  # network, size-mismatch, watchdog-stuck, hidden-lines or moving
+    kind: str  # network, size-mismatch, watchdog-stuck, stopped-short, hidden-lines or moving
     rank: int | None
     host: str | None
     text: str
@@ -60,14 +62,14 @@ class Ranks:
 
 def diagnose_ranks(job: Job) -> Ranks:
     """The surest rules come first, since each later one passes over what is already explained."""
-    graph = Graph(job)
+    graph = Graph(job, find_groups(job))
     blame_own_failures(graph)
     add_recorded_calls(graph)
     undecided = blame_absent(graph)
     blame_stopped_senders(graph)
     add_kernel_waits(graph)
-    blame_silent(graph)
     on_cycle = blame_cycles(graph)
+    blame_silent(graph, on_cycle)
     undecided += on_cycle or blame_outliers(graph)
 
     blames = sorted(graph.blames.values(), key=by_weight)
@@ -87,7 +89,7 @@ def diagnose_ranks(job: Job) -> Ranks:
         _states(graph),
         job.missing,
         [rank.facts.sources[0] for rank in job.ranks if known_number(rank) is None],
-        _remarks(job),
+        _remarks(graph),
     )
 
 
@@ -128,9 +130,10 @@ def _states(graph: Graph) -> list[Span]:
     return [Span(numbers[0], numbers[-1], state) for state, numbers in numbered]
 
 
-def _remarks(job: Job) -> list[Remark]:
-    remarks = [Remark(sign.kind, None, None, sign.text) for sign in dict.fromkeys(job.signs)]
-    for rank in job.ranks:
+def _remarks(graph: Graph) -> list[Remark]:
+    remarks = [Remark(sign.kind, None, None, sign.text) for sign in dict.fromkeys(graph.job.signs)]
+    remarks += [Remark("stopped-short", rank.facts.rank, rank.facts.host, "") for rank in stopped_short(graph)]
+    for rank in graph.job.ranks:
         signs = (sign for sign in rank.facts.signs if sign.kind in ("network", "size-mismatch", "watchdog-stuck"))
         remarks += [Remark(sign.kind, rank.facts.rank, rank.facts.host, sign.text) for sign in signs]
     return remarks[:_MOST_REMARKS]
