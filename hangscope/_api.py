@@ -16,7 +16,7 @@ class Dump:
     def __init__(self, path: str | os.PathLike[str], *others: str | os.PathLike[str]) -> None:
         from hangscope._read.inputs import Inputs
 
-        self._inputs = Inputs([Path(each) for each in (path, *others)], with_job_files=True)
+        self._inputs = Inputs([Path(each) for each in (path, *others)])
         self._captures: list[tuple[str, Snapshot]] = list(self._inputs)
 
     @cached_property

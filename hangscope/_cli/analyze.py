@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from hangscope._cli.console import say
 from hangscope._cli.output import add_report_arguments, report
+from hangscope._errors import HangscopeError
 from hangscope._files import keeping_earlier, refuse_to_overwrite
 from hangscope._text import printable
 
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     to_save: list[Snapshot] = []
     opener = partial(_through_cuda_gdb, arguments.cuda_gdb) if arguments.via == "cuda-gdb" else None
-    inputs = Inputs(arguments.paths, opener, with_job_files=not arguments.save)
+    inputs = Inputs(arguments.paths, opener)
     captures = _keeping(inputs, to_save) if arguments.save else inputs
     try:
         return report(arguments, captures, unreadable=inputs.unreadable, are_ranks=inputs.are_ranks, facts=inputs.facts)
@@ -57,6 +58,8 @@ def _keeping(captures: Iterable[tuple[str, "Snapshot"]], kept: list["Snapshot"])
     for source, snapshot in captures:
         yield source, snapshot
         kept.append(_with_baseline(snapshot))  # by now it holds all that the analysis read
+    if not kept:
+        raise HangscopeError("--save needs a GPU capture, and this input holds none")
 
 
 def _through_cuda_gdb(cuda_gdb: Path | None, path: Path) -> Iterator[tuple[str, "Snapshot"]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from hangscope import _elf
 from hangscope._errors import HangscopeError
@@ -11,6 +11,9 @@ from hangscope._read.core import read_core
 from hangscope._read.unpack import unpacked
 from hangscope._snapshot.model import Snapshot
 from hangscope._snapshot.store import read_snapshot
+
+if TYPE_CHECKING:
+    from hangscope._read.bundle import BundledJob
 
 
 @contextmanager
@@ -55,17 +58,21 @@ def open_snapshots(path: Path) -> Iterator[tuple[str, Snapshot]]:
         yield from read_snapshots(open_unpacked(path, warnings), str(path), warnings)
 
 
-def read_snapshots(file: BinaryIO, name: str, warnings: list[str]) -> Iterator[tuple[str, Snapshot]]:
-    for member, snapshot in _read(file, kind_of(file)):
+def read_snapshots(
+    file: BinaryIO, name: str, warnings: list[str], job: "BundledJob | None" = None
+) -> Iterator[tuple[str, Snapshot]]:
+    for member, snapshot in _read(file, kind_of(file), job):
         snapshot.warnings[:0] = warnings
         yield f"{name}:{member}" if member else name, snapshot
 
 
 def open_snapshot(path: Path) -> Snapshot:
-    return next(open_snapshots(path))[1]
+    for _, snapshot in open_snapshots(path):
+        return snapshot
+    raise HangscopeError(f"{path}: it holds no GPU capture")
 
 
-def _read(file: BinaryIO, kind: str) -> Iterator[tuple[str | None, Snapshot]]:
+def _read(file: BinaryIO, kind: str, job: "BundledJob | None") -> Iterator[tuple[str | None, Snapshot]]:
     if kind == "core":
         yield None, read_core(file)  # the file stays open for its lazy reads
         return
@@ -77,7 +84,7 @@ def _read(file: BinaryIO, kind: str) -> Iterator[tuple[str | None, Snapshot]]:
             from hangscope._read.bundle import is_bundle, read_bundle
 
             if is_bundle(file):
-                yield from read_bundle(file)
+                yield from read_bundle(file, job)
                 return
         from hangscope._read.log import read_log, read_log_archive
 

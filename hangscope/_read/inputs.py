@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from hangscope._errors import HangscopeError
 from hangscope._read.files import kind_of, naming, read_snapshots
-from hangscope._read.job.facts import RankFacts
+from hangscope._read.job.facts import FROM_A_FOLDER, RankFacts
 from hangscope._read.job.names import stated_rank
 from hangscope._read.job.reader import JobReader, facts_of
 from hangscope._read.sources import Source, sources_in
@@ -26,10 +26,10 @@ _NO_LOG = "it holds no cuda-gdb output"
 class Inputs:
     """Among several inputs, one that cannot be read stops nothing. `unreadable` and `facts` fill as it is iterated."""
 
-    def __init__(self, paths: Sequence[Path], opener: Opener | None = None, *, with_job_files: bool = False) -> None:
-        self._paths, self._opener, self._with_job_files = paths, opener, with_job_files
+    def __init__(self, paths: Sequence[Path], opener: Opener | None = None, *, with_job_files: bool = True) -> None:
+        self._paths, self._opener = paths, opener
         self._failures: list[HangscopeError] = []
-        self._job_sources: list[Source] = []
+        self._job_sources: list[str] = []
         self.unreadable: list[tuple[str, str]] = []
         self.are_ranks = any(path.is_dir() for path in paths)
         self.job_files = JobReader()
@@ -58,7 +58,7 @@ class Inputs:
                 yield
         except HangscopeError as error:
             reason = str(error).removeprefix(f"{name}: ").removeprefix(f"{name}: ")
-            if reason.startswith(_NO_LOG) and self._with_job_files:
+            if reason.startswith(_NO_LOG):
                 reason += "; nor a Python stack, or a message of NCCL or of its watchdog"
             self._failures.append(HangscopeError(f"{name}: {reason}", error.remedy))
             self.unreadable.append((name, reason))
@@ -66,7 +66,7 @@ class Inputs:
     def _nothing_read(self, count: int) -> HangscopeError:
         if not self._failures:
             return HangscopeError(
-                f"{self._job_sources[0].name}: its NCCL lines show no communicator, collective or error",
+                f"{self._job_sources[0]}: its NCCL lines show no communicator, collective or error",
                 "Run the job with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL.",
             )
         first = self._failures[0]
@@ -83,24 +83,46 @@ class Inputs:
             raise
         if kind == "text":
             with file:
-                logs += [source] if self._read_text(file, source, warnings) else []
+                if self._read_text(file, source.name):
+                    logs.append(source)
+                else:
+                    self.unreadable += [(source.name, warning) for warning in warnings]
         elif self._opener:
             file.close()
             yield from self._opener(source.path)
+        elif kind == "archive":
+            yield from self._read_archive(file, source, warnings)
         else:
             yield from read_snapshots(file, source.name, warnings)
 
-    def _read_text(self, file: BinaryIO, source: Source, warnings: list[str]) -> bool:
+    def _read_archive(self, file: BinaryIO, source: Source, warnings: list[str]) -> Iterator[Capture]:
+        from hangscope._read.bundle import BundledJob, is_bundle
+        from hangscope._read.log.archive import text_members
+
+        if is_bundle(file):
+            job = BundledJob(self.job_files.found)
+            yield from read_snapshots(file, source.name, warnings, job)
+            job.facts += [FROM_A_FOLDER] if job.are_ranks else []
+            return
+        has_session, known, others = False, len(self._job_sources), []
+        for name, member in text_members(file, warnings.append):
+            with self._noting_failure(f"{source.name}:{name}"):
+                has_session |= _marks_in(member)[0]
+                others += [name] if self._read_text(member, f"{source.name}:{name}") else []
+        if has_session or len(self._job_sources) == known:
+            file.seek(0)
+            yield from read_snapshots(file, source.name, [])
+            return
+        file.close()
+        self.unreadable += [(f"{source.name}:{name}", "it is no job's dump, stack or log") for name in others]
+        self.unreadable += [(source.name, warning) for warning in warnings]
+
+    def _read_text(self, file: BinaryIO, name: str) -> bool:
         """Whether it is for the reader of cuda-gdb's logs, alone or as well."""
         is_session, has_watchdog = _marks_in(file)
-        if is_session and not (has_watchdog and self._with_job_files):
+        if (is_session and not has_watchdog) or not self.job_files.read(file, name):
             return True
-        if not (self.job_files if self._with_job_files else JobReader()).read(file, source.name):
-            return True
-        if not self._with_job_files:
-            raise HangscopeError("it is a job's dump, stack or log, and holds no GPU capture")
-        self._job_sources.append(source)
-        self.unreadable += [(source.name, warning) for warning in warnings]
+        self._job_sources.append(name)
         return is_session
 
     def _read_logs(self, logs: list[Source], *, stand_alone: bool) -> Iterator[Capture]:

@@ -205,8 +205,8 @@ def watchdog_lines(rank):
             "last enqueued work: {}, last completed work: {}".format(*counts(op.group.local_id))
         )
     yield (
-        f"{start} [PG ID 0 PG GUID 0(default_pg) Rank {rank.number}] Received a dump signal due to a collective timeout "
-        "from  rank 1 and we will try our best to dump the debug info. "
+        f"{start} [PG ID 0 PG GUID 0(default_pg) Rank {rank.number}] Received a dump signal due to a collective "
+        "timeout from  rank 1 and we will try our best to dump the debug info. "
         "Last enqueued NCCL work: {}, last completed NCCL work: {}.".format(*counts(0))
     )
 

@@ -76,10 +76,7 @@ def _cycles(graph: Graph) -> tuple[set[Rank], list[Wait]]:
     explained = graph.held_up_by(graph.blames)
     waits = [wait for wait in graph.waits if wait.ledger and wait not in explained]
     edges: list[tuple[object, object]] = [(wait, rank) for wait in waits for rank in wait.blockers]
-    # A rank that is queued for a call is held up by its earlier one, and not by itself.
-    for wait in waits:
-        queued = set(wait.queued)
-        edges += [(rank, wait) for rank in wait.waiters if rank not in queued]
+    edges += [(rank, wait) for rank in graph.job.ranks for wait in graph.first_waits(rank) if wait not in explained]
     for _ in range(2):
         edges = [(target, source) for source, target in _without_sources(edges)]
     nodes = {source for source, _ in edges}
@@ -123,12 +120,7 @@ def _position(rank: Rank, ledger: Ledger, step: Step) -> float | None:
 def _blame_transfer_cycle(graph: Graph, ranks: set[Rank], missed: list[tuple[Rank, Wait]]) -> None:
     """Sends and receives have no order to vote on, so this takes two ranks that wait for each other directly."""
     heads = {rank: head for rank in ranks if (head := rank.head("torch"))}
-    head_waits = {
-        rank: next(
-            (wait for wait in graph.waits_of[rank] if wait.standing and wait.standing.group == head[0].group), None
-        )
-        for rank, head in heads.items()
-    }
+    head_waits = {rank: next(iter(graph.first_waits(rank)), None) for rank in heads}
     blockers = {wait: set(wait.blockers) for wait in set(head_waits.values()) if wait}
     unanswered = [(rank, wait) for rank, wait in missed if wait.call.is_transfer and wait in blockers]
     awaited = {rank for wait in graph.waits if wait.call.is_transfer for rank in wait.absent}

@@ -11,7 +11,7 @@ from hangscope._diagnose.job.ranks import Ranks, diagnose_ranks
 from hangscope._diagnose.job.series import Examined, Step, compare_series, find_series
 from hangscope._diagnose.layout import bare_diagnosis
 from hangscope._diagnose.progress import Sample
-from hangscope._read.job.facts import RankFacts
+from hangscope._read.job.facts import FROM_A_FOLDER, RankFacts
 from hangscope._read.job.names import numbered_rank, stated_rank
 from hangscope._read.job.reader import JobReader, facts_of
 from hangscope._snapshot.model import Snapshot
@@ -45,11 +45,11 @@ class Examiner:
         self, facts: Sequence[RankFacts] = (), *, are_ranks: bool = False, unreadable: int = 0
     ) -> JobDiagnosis:
         captures = self._captures
-        series = find_series(captures, are_ranks)
+        series = find_series(captures, are_ranks or FROM_A_FOLDER in facts)
         progress = [step for indices in series for step in compare_series(captures, indices)]
         latest = {indices[-1]: captures[indices[-1]].diagnosis for indices in series}
         gathered = facts_of([self._reader])
-        is_job = len(latest) + unreadable > 1 or bool(facts)
+        is_job = len(latest) + unreadable > 1 or any(each != FROM_A_FOLDER for each in facts)
         if not is_job and not gathered:
             return JobDiagnosis(latest, progress, None)
         ranks = diagnose_ranks(join(map(self._rank, latest), [*facts, *gathered]))

@@ -76,6 +76,17 @@ class Graph:
         """The first reason found stands."""
         self.blames.setdefault(blame.rank, blame)
 
+    def first_waits(self, rank: Rank) -> list[Wait]:
+        """Those of its oldest call, or batch of transfers. The rest are queued behind them."""
+        heads = {ledger: head for ledger in rank.facts.records if (head := rank.head(ledger))}
+        return [
+            wait
+            for wait in self.waits_of.get(rank, ())
+            if wait.ledger and wait.standing and (head := heads.get(wait.ledger))
+            if (wait.standing.group, wait.call.number, wait.call.is_transfer)
+            == (head[0].group, head[1].number, head[1].is_transfer)
+        ]
+
     def is_waiting(self, rank: Rank) -> bool:
         if self.waits_of.get(rank) or rank.gpu_state == "waiting" or rank.sign("waiting"):
             return True

@@ -47,7 +47,7 @@ def find_series(captures: list[Examined], are_ranks: bool) -> list[list[int]]:
     for index, capture in enumerate(captures):
         facts = capture.facts
         # Ranks in containers can all have one pid.
-        has_identity = facts.pid is not None and (facts.host is not None or not are_ranks)
+        has_identity = facts.pid is not None and (facts.host is not None or facts.rank is not None or not are_ranks)
         same.setdefault((facts.host, facts.pid, facts.rank) if has_identity else index, []).append(index)
     found = []
     for indices in same.values():

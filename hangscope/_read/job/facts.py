@@ -96,3 +96,7 @@ class RankFacts:
     stacks: list[Stack] = field(default_factory=list)
     signs: list[Sign] = field(default_factory=list)
     is_process: bool = True  # False where the signs are about the job as a whole
+
+
+# A bundle's captures were packed from a folder, so two of one launch are two ranks.
+FROM_A_FOLDER = RankFacts(["folder"], is_process=False)

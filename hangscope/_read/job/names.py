@@ -7,11 +7,14 @@ from hangscope._read.job.facts import MAX_RANKS
 
 _RANK = re.compile(r"(?<!local)(?<!local[_-])(?<!node[_-])rank[ _=.-]?(\d{1,7})(?!\d)", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,7})(?:\.[A-Za-z][\w-]*)*$")
-_OTHER_NUMBER = re.compile(r"(?:pid|proc(?:ess)?|node|host|slurm|job)[_-]?$", re.IGNORECASE)
+_OTHER_NUMBER = re.compile(r"(?:pid|proc(?:ess)?|node|host|slurm|job|capture)[_-]?$", re.IGNORECASE)
+_IN_BUNDLE = re.compile(r":snapshots/[^/]*$")
 
 
 def stated_rank(source: str) -> int | None:
     """Only where the file or its folder says "rank"."""
+    if _IN_BUNDLE.search(source):
+        return None
     for part in reversed(PurePath(source).parts[-2:]):
         if found := _RANK.findall(part):
             return _plausible(found[-1])
