@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     output = arguments.output
     refuse_to_overwrite([output], (*arguments.paths, *arguments.include, arguments.kernel_log))
-    inputs = Inputs(arguments.paths, with_job_files=True)
+    inputs = Inputs(arguments.paths)
     captures = with_kernel_log(inputs, arguments.kernel_log)
     pack(
         _with_baseline(captures) if arguments.no_redact else captures,

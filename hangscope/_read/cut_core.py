@@ -37,7 +37,7 @@ def is_cut_short(file: BinaryIO) -> bool:
 
 
 def read_cut_core(file: BinaryIO) -> Snapshot:
-    snapshot = Snapshot("core")
+    snapshot = Snapshot("core", gpu_state="unknown")  # with no thread, it is a capture that failed
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         _Salvage(data, snapshot).read_grids()
     if not snapshot.grids:

@@ -20,12 +20,13 @@ _PACKAGE_FOLDER = re.compile(r"/(?:site|dist)-packages/.*|/lib/python\d[\d.t]*/(
 # A terminal's colours, also as JSON, Python and syslog spell them. They would hide where a word begins.
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|[\\#]033|\^\[)\[[0-9;]{0,20}[mK]")
 _VARIABLE = re.compile(r"""(?<![\w-])([A-Z][A-Z\d]{0,40}_[A-Z\d_]{1,80})=("[^"\n]*"|'[^'\n]*'|\S*)""")
-# A syslog line, what `uname -a` prints, NCCL's log and RAS report, and torchrun's summary.
+# A syslog line, what `uname -a` prints, NCCL's log and RAS report, torchrun's summary, and PyTorch's sockets.
 _NAMED_HOST = re.compile(
     r":\d\d:\d\d\S{0,16} ([A-Za-z][\w.-]{0,99}) (?:kernel|[\w.-]{1,40}\[\d+\]): "
     r"|Linux (?!version)(\S{1,99}) \d+\.\d+\.\d"
     r"|(?<![\w.-])([A-Za-z][\w.-]{0,99}):\d{1,9}:\d{1,9} \[\d+\] "
     r'|(?:"host": ?"|process \d{1,9} on node |\bhost {2,9}: )([A-Za-z][\w.-]{0,99})(?![\w:])'
+    r"|\[([A-Za-z][\w.-]{0,99})\]:\d{4,5}\b|connect to \(([A-Za-z][\w.-]{0,99}), \d{2,5}\)"
 )
 _URL = re.compile(r"""(?<=[a-z0-9]://)[^\s"'>/][^\s"'>]*""")
 _LOGIN = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?!@|plt\b|GLIBC|CXXABI|libc|srel\b)[A-Za-z][\w.-]*")

@@ -9,7 +9,7 @@ from stage import core
 from hangscope._errors import HangscopeError
 from hangscope._read.core_file import CoreFile
 from hangscope._read.core_layout import Kind
-from hangscope._read.cut_core import is_cut_short, read_cut_core
+from hangscope._read.cut_core import is_cut_short
 from hangscope._read.files import open_snapshot
 from hangscope._report.document import build_document
 
@@ -33,9 +33,7 @@ def grid_table(path):
 
 def salvaged(data, tmp_path):
     (path := tmp_path / "cut").write_bytes(data)
-    with path.open("rb") as file:
-        assert is_cut_short(file)
-        return read_cut_core(file)
+    return open_snapshot(path)
 
 
 def launches(snapshot):
@@ -48,6 +46,7 @@ def test_a_cut_among_the_threads_leaves_the_launches_and_no_claim(whole, tmp_pat
     if not header_is_final:
         data[0x28:0x30] = bytes(8)
     snapshot = salvaged(data, tmp_path)
+    assert snapshot.gpu_state == "unknown"
     assert launches(snapshot) == launches(open_snapshot(whole))
     document = build_document([("cut", snapshot)])
     assert document["findings"] == [] and "cut short" in document["captures"][0]["warnings"][0]
