@@ -56,7 +56,7 @@ def open_dump(path: str | os.PathLike[str], *others: str | os.PathLike[str]) -> 
 
 def diagnose(dump: Dump, *others: Dump) -> Report:
     """Several dumps are later captures of the same process, or the other ranks of a job."""
-    from hangscope._read.job.reader import facts_of
+    from hangscope._read.inputs import joint_facts
     from hangscope._report.document import build_document
 
     dumps = (dump, *others)
@@ -64,6 +64,6 @@ def diagnose(dump: Dump, *others: Dump) -> Report:
         (capture for each in dumps for capture in each._captures),
         [entry for each in dumps for entry in each._inputs.unreadable],
         are_ranks=any(each._inputs.are_ranks for each in dumps),
-        facts=facts_of([each._inputs.job_files for each in dumps]),
+        facts=joint_facts([each._inputs for each in dumps]),
     )
     return Report(document)

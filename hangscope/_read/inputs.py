@@ -4,15 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from hangscope._errors import HangscopeError
 from hangscope._read.files import kind_of, naming, read_snapshots
 from hangscope._read.job.facts import FROM_A_FOLDER, RankFacts
 from hangscope._read.job.names import stated_rank
-from hangscope._read.job.reader import JobReader, facts_of
 from hangscope._read.sources import Source, sources_in
 from hangscope._snapshot.model import Snapshot
+
+if TYPE_CHECKING:
+    from hangscope._read.job.reader import JobReader
 
 Capture = tuple[str, Snapshot]
 Opener = Callable[[Path], Iterator[Capture]]
@@ -26,14 +28,14 @@ _NO_LOG = "it holds no cuda-gdb output"
 class Inputs:
     """Among several inputs, one that cannot be read stops nothing. `unreadable` and `facts` fill as it is iterated."""
 
-    def __init__(self, paths: Sequence[Path], opener: Opener | None = None, *, with_job_files: bool = True) -> None:
+    def __init__(self, paths: Sequence[Path], opener: Opener | None = None) -> None:
         self._paths, self._opener = paths, opener
         self._failures: list[HangscopeError] = []
         self._job_sources: list[str] = []
         self.unreadable: list[tuple[str, str]] = []
         self.are_ranks = any(path.is_dir() for path in paths)
-        self.job_files = JobReader()
         self.facts: list[RankFacts] = []
+        self.job_files: JobReader | None = None
 
     def __iter__(self) -> Iterator[Capture]:
         sources = [source for path in self._paths for source in sources_in(path)]
@@ -47,9 +49,17 @@ class Inputs:
         for capture in self._read_logs(logs, stand_alone=not found and not self._job_sources):
             found = True
             yield capture
-        self.facts += facts_of([self.job_files])
+        self.facts += joint_facts([self])
         if not found and not self.facts:
             raise self._nothing_read(len(sources))
+
+    def _job_reader(self) -> "JobReader":
+        """Loaded on first use, since a core or a snapshot needs none of it."""
+        if self.job_files is None:
+            from hangscope._read.job.reader import JobReader
+
+            self.job_files = JobReader()
+        return self.job_files
 
     @contextmanager
     def _noting_failure(self, name: str) -> Iterator[None]:
@@ -100,7 +110,7 @@ class Inputs:
         from hangscope._read.log.archive import text_members
 
         if is_bundle(file):
-            job = BundledJob(self.job_files.found)
+            job = BundledJob(self._job_reader().found)
             yield from read_snapshots(file, source.name, warnings, job)
             job.facts += [FROM_A_FOLDER] if job.are_ranks else []
             return
@@ -120,7 +130,7 @@ class Inputs:
     def _read_text(self, file: BinaryIO, name: str) -> bool:
         """Whether it is for the reader of cuda-gdb's logs, alone or as well."""
         is_session, has_watchdog = _marks_in(file)
-        if (is_session and not has_watchdog) or not self.job_files.read(file, name):
+        if (is_session and not has_watchdog) or not self._job_reader().read(file, name):
             return True
         self._job_sources.append(name)
         return is_session
@@ -145,6 +155,15 @@ class Inputs:
                 with self._noting_failure(source.name):
                     warnings: list[str] = []
                     yield from read_snapshots(source.open(warnings), source.name, warnings)
+
+
+def joint_facts(inputs: list[Inputs]) -> list[RankFacts]:
+    """What the job's files in all of these say together, once they have been read."""
+    if not (readers := [each.job_files for each in inputs if each.job_files]):
+        return []
+    from hangscope._read.job.reader import facts_of
+
+    return facts_of(readers)
 
 
 def _marks_in(file: BinaryIO) -> tuple[bool, bool]:

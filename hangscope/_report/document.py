@@ -5,7 +5,8 @@ from dataclasses import is_dataclass
 from enum import Enum
 from typing import Any
 
-from hangscope._diagnose.job.engine import Examiner, diagnose_or_warn
+from hangscope._diagnose.job.engine import Examiner
+from hangscope._diagnose.job.repeats import diagnose_or_warn
 from hangscope._read.job.facts import RankFacts
 from hangscope._report.capture import describe_capture
 from hangscope._report.known_hangs import add_resemblances

@@ -6,9 +6,10 @@ of its members. The model shares no code with hangscope.
 
 import json
 import pickle
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-STEPS = 3
+_CALLERS = [{"name": f"caller{depth}", "filename": "/srv/job/loop.py", "line": depth} for depth in range(1, 9)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,10 @@ class Group:
     local_id: int
     ranks: tuple
 
+    @cached_property
+    def listed(self):
+        return str(list(self.ranks))
+
 
 @dataclass(frozen=True)
 class Op:
@@ -26,6 +31,13 @@ class Op:
     size: int = 8
     peer: int | None = None
     dtype: str = "Float"
+
+    @property
+    def output_size(self):
+        members = len(self.group.ranks)
+        return {"_all_gather_base": self.size * members, "_reduce_scatter_base": self.size // members}.get(
+            self.name, self.size
+        )
 
 
 @dataclass
@@ -38,7 +50,6 @@ class Rank:
     blind_from: int | None = None  # a CUDA error: nothing from here on is seen to end
     is_dead: bool = False
     done: int = 0
-    counts: dict = field(default_factory=dict)
 
     @property
     def issued(self):
@@ -55,7 +66,7 @@ class Rank:
         return self.program[self.done] if self.done < self.issued else None
 
 
-def layout(tensor, pipeline, data):
+def layout(tensor, pipeline, data, steps=3):
     size = tensor * pipeline * data
     everyone = range(size)
     kinds = {
@@ -74,13 +85,13 @@ def layout(tensor, pipeline, data):
             made += 1
             for rank in ranks:
                 groups[rank].append(group)
-    steps = {rank: _step(rank, *groups[rank]) for rank in everyone}
-    return [Rank(rank, groups[rank], steps[rank] * STEPS, len(steps[rank])) for rank in everyone]
+    step = {rank: _step(rank, *groups[rank]) for rank in everyone}
+    return [Rank(rank, groups[rank], step[rank] * steps, len(step[rank])) for rank in everyone]
 
 
 def _step(rank, world, tensor, data, pipeline):
     stage, last = pipeline.ranks.index(rank), len(pipeline.ranks) - 1
-    layer = [Op(tensor, "_all_gather_base", 64), Op(tensor, "_reduce_scatter_base", 128)]
+    layer = [Op(tensor, "_all_gather_base", 64), Op(tensor, "_reduce_scatter_base", 64 * len(tensor.ranks))]
     forward = [Op(pipeline, "recv", peer=stage - 1)] * (stage > 0) + layer
     forward += [Op(pipeline, "send", peer=stage + 1)] * (stage < last)
     backward = [Op(pipeline, "recv", peer=stage + 1)] * (stage < last) + layer
@@ -121,12 +132,13 @@ def entries(rank, batched=False):
     for index, op in enumerate(rank.program[: rank.issued]):
         collectives, transfers = counts.get(op.group, (0, 0))
         counts[op.group] = collectives, transfers = collectives + (op.peer is None), transfers + (op.peer is not None)
-        place = op.group.ranks.index(rank.number)
-        arrow = "" if op.peer is None else f" {place}{'->' if op.name == 'send' else '<-'}{op.peer}"
+        sign = "->" if op.name == "send" else "<-"
+        arrow = "" if op.peer is None else f" {op.group.ranks.index(rank.number)}{sign}{op.peer}"
         entry = {
             "frames": [
                 {"name": op.name, "filename": "/env/site-packages/torch/distributed/distributed_c10d.py", "line": 9},
                 {"name": "train_step", "filename": "/srv/job/train.py", "line": 100 + index % rank.step_length},
+                *_CALLERS,
             ],
             "record_id": len(found),
             "pg_id": op.group.local_id,
@@ -137,6 +149,14 @@ def entries(rank, batched=False):
             "profiling_name": f"nccl:{op.name}{arrow}",
             "input_sizes": [[op.size]],
             "input_dtypes": [op.dtype],
+            "output_sizes": [[op.output_size]],
+            "output_dtypes": [op.dtype],
+            "time_created_ns": 1_798_215_440_000_000_000 + index,
+            "time_discovered_started_ns": None,
+            "time_discovered_completed_ns": None,
+            "timeout_ms": 600_000,
+            "thread_id": "139741568277376",
+            "thread_name": "python",
             "state": "completed" if index < rank.seen_done else "scheduled",
             "retired": index < rank.seen_done,
             "is_p2p": op.peer is not None,
@@ -162,7 +182,7 @@ def dump(rank, *, buffer=2000, only_active=False, batched=False):
     return {
         "version": "2.10",
         "pg_config": {
-            group.name: {"name": group.name, "desc": group.description, "ranks": str(list(group.ranks))}
+            group.name: {"name": group.name, "desc": group.description, "ranks": group.listed}
             for group in rank.groups
             if str(group.local_id) in status
         },
@@ -171,11 +191,17 @@ def dump(rank, *, buffer=2000, only_active=False, batched=False):
     }
 
 
+def _as_json(content):
+    entries = [{key: value for key, value in entry.items() if key != "frames"} for entry in content["entries"]]
+    status = {key: {name: str(count) for name, count in row.items()} for key, row in content["pg_status"].items()}
+    return json.dumps(content | {"entries": entries, "pg_status": status}).encode()
+
+
 def write_dumps(ranks, folder, *, as_json=False, **options):
     folder.mkdir(exist_ok=True)
     for rank in (rank for rank in ranks if not rank.is_dead):
         content = dump(rank, **options)
-        data = json.dumps(content).encode() if as_json else pickle.dumps(content, 2)
+        data = _as_json(content) if as_json else pickle.dumps(content, 2)
         (folder / f"trace_{rank.number}").write_bytes(data)
     return folder
 
@@ -193,10 +219,9 @@ def watchdog_lines(rank):
         op, number = rank.head, _sequence(recorded[rank.done])
         place = op.group.ranks.index(rank.number)
         kind = op.name.upper().replace("ALL_", "ALL")
-        scale = {"_all_gather_base": len(op.group.ranks), "_reduce_scatter_base": 1 / len(op.group.ranks)}
         yield (
             f"{start} [Rank {place}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={number}, "
-            f"OpType={kind}, NumelIn={op.size}, NumelOut={int(op.size * scale.get(op.name, 1))}, Timeout(ms)=600000) "
+            f"OpType={kind}, NumelIn={op.size}, NumelOut={op.output_size}, Timeout(ms)=600000) "
             "ran for 600011 milliseconds before timing out."
         )
         yield (

@@ -69,18 +69,18 @@ def _blame_link(graph: Graph, wait: Wait, state: NcclState, theirs: NcclState, d
     """The step was posted before the receiver was captured, and still had not arrived."""
     receiver, sender = wait.waiters[0], wait.queued[0]
     sent_at, seen_at = (rank.gpu.captured_at if rank.gpu else None for rank in (sender, receiver))
-    if direction != "receive" or sent_at is None or seen_at is None or sent_at > seen_at:
+    if direction != "receive" or sent_at is None or seen_at is None or sent_at >= seen_at:
         return
-    posted = {each.channel: each.step for each in theirs.posted if (each.peer, each.direction) == (state.rank, "send")}
-    for polled in state.waits:
-        step = posted.get(polled.channel) if polled.channel is not None else None
-        if (polled.peer, polled.direction) != (theirs.rank, direction) or step is None or polled.needed_step is None:
-            continue
-        if step >= polled.needed_step:
+    if (state.collective, state.protocol) != (theirs.collective, theirs.protocol):
+        return
+    sends = (each for each in theirs.posted if (each.peer, each.direction) == (state.rank, "send"))
+    posted: dict[object, int] = {(each.channel, each.connection): each.step for each in sends}
+    for polled in (each for each in state.waits if (each.peer, each.direction) == (theirs.rank, direction)):
+        step = posted.get((polled.channel, polled.connection))
+        if step is not None and polled.needed_step is not None and step >= polled.needed_step:
             text = f"step {polled.needed_step} on channel {polled.channel}"
-            certainty = "likely" if sent_at < seen_at else "possible"
-            graph.blame(Blame(sender, Cause.LINK, certainty, "sender", wait, text=text, other_end=receiver))
-            graph.blame(Blame(receiver, Cause.LINK, certainty, "receiver", wait, text=text, other_end=sender))
+            graph.blame(Blame(sender, Cause.LINK, "likely", "sender", wait, text=text, other_end=receiver))
+            graph.blame(Blame(receiver, Cause.LINK, "likely", "receiver", wait, text=text, other_end=sender))
 
 
 def _blame_other_collectives(graph: Graph, communicators: _Communicators) -> None:

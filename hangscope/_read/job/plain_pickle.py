@@ -19,11 +19,13 @@ def _counted(width: int) -> bytes:
     return b"(?:" + b"|".join(lengths) + b")"
 
 
+# The commonest first.
 _DATA_OPCODES = (
-    rb"[hqK\x80].",  # memo reads and writes, a small integer, the protocol
+    rb"h.",  # a read of the memo
     rb"[(\]}aesuN\x88\x89\x94]",  # marks, lists, dicts, None, booleans, MEMOIZE
-    rb"[jJ].{4}",
-    rb"r..[\x00-\x3f]\x00",  # the memo grows to the largest index written
+    rb"r..[\x00-\x3f]\x00",  # a write to the memo, which grows to the largest index
+    rb"[jJ]....",
+    rb"[qK\x80].",  # a write to the memo, a small integer, the protocol
     rb"M..",
     rb"G.{8}",
     rb"\x8a(?:" + b"|".join(re.escape(bytes([length])) + b".{%d}" % length for length in range(10)) + rb")",

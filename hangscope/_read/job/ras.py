@@ -60,6 +60,19 @@ def is_ras_text(text: str) -> bool:
     return _TEXT_MARK.search(text) is not None
 
 
+def read_reports(reports: list[tuple[str, str]]) -> list[RankFacts]:
+    """Each text with its source. Counts that moved between reports say nothing of a hang."""
+    if not reports:
+        return []
+    found = read_ras(*reports[-1])
+    if not _has_moved([text for text, _ in reports]):
+        return found
+    for facts in found:
+        facts.records.clear()
+        facts.signs = [sign for sign in facts.signs if sign.kind in ("dead", "unresponsive", "network")]
+    return [*found, RankFacts([reports[-1][1]], signs=[Sign("moving")], is_process=False)]
+
+
 def read_ras(text: str, source: str) -> list[RankFacts]:
     """Of several reports, the last counts."""
     if is_ras_json(text):
@@ -69,7 +82,7 @@ def read_ras(text: str, source: str) -> list[RankFacts]:
     return _facts(reports[-1], source) if reports else []
 
 
-def has_moved(texts: list[str]) -> bool:
+def _has_moved(texts: list[str]) -> bool:
     """Whether any count differs between two reports."""
     seen: dict[object, int] = {}
     for text in texts:

@@ -9,13 +9,12 @@ from typing import Any, BinaryIO
 from hangscope._errors import HangscopeError
 from hangscope._read.job import flight_recorder, ras
 from hangscope._read.job.crashes import CrashReader
-from hangscope._read.job.facts import MAX_RANKS, Frame, RankFacts, Sign, Stack
+from hangscope._read.job.facts import RankFacts, Sign
 from hangscope._read.job.names import numbered_rank
 from hangscope._read.job.nccl_log import NcclLogReader, nccl_facts
 from hangscope._read.job.prefixes import split_lines
 from hangscope._read.job.stacks import StackReader, is_py_spy_json, read_py_spy_json
 from hangscope._read.job.watchdog import WatchdogReader, watchdog_facts
-from hangscope._snapshot.model import Snapshot
 
 MAX_LOG_BYTES = 2**30
 _BATCH = 2**20
@@ -35,7 +34,7 @@ class JobReader:
 
     def __init__(self) -> None:
         self.found: list[RankFacts] = []
-        self.ras_reports: dict[str, str] = {}  # the source of each
+        self.ras_reports: list[tuple[str, str]] = []  # each with its source
         self.watchdog, self.nccl, self.crashes = WatchdogReader(), NcclLogReader(), CrashReader()
 
     def read(self, file: BinaryIO, source: str) -> bool:
@@ -43,10 +42,10 @@ class JobReader:
         start, size = file.read(512), file.seek(0, io.SEEK_END)
         file.seek(0)
         if re.match(rb"\x80[\x02-\x05]", start):
-            self._add_dump(flight_recorder.parse_dump(file.read(flight_recorder.MAX_BYTES + 1)), source)
+            self._add_dump(flight_recorder.parse_dump(file.read(min(size, flight_recorder.MAX_BYTES + 1))), source)
             return True
         if _JSON.match(start) and not start.startswith(_DOCKER_LINE):
-            return self._read_json(file, source)
+            return self._read_json(file, source, size)
         if b"\0" in start:
             return False
         if size > MAX_LOG_BYTES:
@@ -58,10 +57,10 @@ class JobReader:
         world_size = flight_recorder.world_size_of(dump)
         self.found.append(RankFacts([source], numbered_rank(source), world_size=world_size, records={"torch": record}))
 
-    def _read_json(self, file: BinaryIO, source: str) -> bool:
-        data = file.read(flight_recorder.MAX_BYTES + 1)
-        if len(data) > flight_recorder.MAX_BYTES:
+    def _read_json(self, file: BinaryIO, source: str, size: int) -> bool:
+        if size > flight_recorder.MAX_BYTES:
             raise HangscopeError(f"it is past the limit of {flight_recorder.MAX_BYTES >> 20} MiB for JSON")
+        data = file.read(size)
         text = data.decode("utf-8-sig", "replace")
         if ras.is_ras_json(text):
             return self._add_ras(text, source)
@@ -81,9 +80,7 @@ class JobReader:
 
     def _add_ras(self, text: str, source: str) -> bool:
         ras.read_ras(text, source)  # so that a fault is laid at this file's door
-        if len(self.ras_reports) > 1:  # the first and the last tell whether anything moved
-            self.ras_reports.popitem()
-        self.ras_reports[text] = source
+        self.ras_reports[1:] = [(text, source)]  # the first and the last tell whether anything moved
         return True
 
     def _read_log(self, file: BinaryIO, source: str) -> bool:
@@ -108,47 +105,13 @@ class JobReader:
         self.found += found
         return (bool(ras_lines) and self._add_ras("\n".join(ras_lines), source)) or known or bool(found)
 
-    def read_snapshot(self, snapshot: Snapshot, source: str) -> RankFacts:
-        """What a live capture gathered beside the GPU state. It is outside input: what is malformed is left out."""
-        process = _stored(snapshot, "process", dict)
-        rank, world_size, gpu = (_natural(process.get(key)) for key in ("rank", "world_size", "local_rank"))
-        gpu = None if snapshot.gpu_state == "no-cuda" else gpu
-        host = process.get("host_name")
-        facts = RankFacts([source], rank, host if isinstance(host, str) else None, snapshot.pid, gpu, world_size)
-        for thread in _stored(snapshot, "python_stacks", list):
-            frames = tuple(Frame(each["function"] or "?", each["file"], each["line"]) for each in thread["frames"])
-            facts.stacks += [Stack(frames, thread["name"])] if frames else []
-        for native in snapshot.host_threads:
-            frames = tuple(_native_frame(each.function, each.source, each.library) for each in native.frames)
-            facts.stacks += [Stack(frames, native.name, is_native=True)] if frames else []
-        try:
-            if (report := _stored(snapshot, "nccl_ras", str)) and report not in self.ras_reports:
-                self._add_ras(report, source)
-            if dump := _stored(snapshot, "flight_recorder", dict):
-                facts.records["torch"] = flight_recorder.read_record(dump)
-                facts.world_size = facts.world_size or flight_recorder.world_size_of(dump)
-        except HangscopeError as error:
-            snapshot.warn(f"Some of its evidence was left out: {error}.")
-        return facts
-
 
 def facts_of(readers: list[JobReader]) -> list[RankFacts]:
     """What the files of all these readers say together. It leaves the readers as they are."""
     found = [facts for reader in readers for facts in (*reader.found, *reader.crashes.facts())]
     found += watchdog_facts([reader.watchdog for reader in readers])
     found += nccl_facts([reader.nccl for reader in readers])
-    if reports := {text: source for reader in readers for text, source in reader.ras_reports.items()}:
-        text, source = next(reversed(reports.items()))
-        reported = ras.read_ras(text, source)
-        found += _without_counts(reported, source) if ras.has_moved(list(reports)) else reported
-    return found
-
-
-def _without_counts(reported: list[RankFacts], source: str) -> list[RankFacts]:
-    for facts in reported:
-        facts.records.clear()
-        facts.signs = [sign for sign in facts.signs if sign.kind in ("dead", "unresponsive", "network")]
-    return [*reported, RankFacts([source], signs=[Sign("moving")], is_process=False)]
+    return found + ras.read_reports([report for reader in readers for report in reader.ras_reports])
 
 
 def _batches(file: BinaryIO) -> Iterator[str]:
@@ -167,20 +130,3 @@ def _without_docker_json(lines: Iterable[str]) -> Iterator[str]:
             yield str(json.loads(line)["log"]) if line.startswith(_DOCKER_LINE.decode()) else line
         except (ValueError, RecursionError):
             yield line
-
-
-def _stored(snapshot: Snapshot, item: str, kind: type) -> Any:
-    entry = snapshot.evidence.get(item)
-    value = entry.get("value") if isinstance(entry, dict) else None
-    return value if isinstance(value, kind) else kind()
-
-
-def _natural(value: object) -> int | None:
-    return value if type(value) is int and 0 <= value <= MAX_RANKS else None
-
-
-def _native_frame(function: str | None, source: str | None, library: str | None) -> Frame:
-    file, _, line = (source or "").rpartition(":")
-    if file and re.fullmatch(r"\d{1,9}", line):
-        return Frame(function or "??", file, int(line))
-    return Frame(function or "??", source or library)
