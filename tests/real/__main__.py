@@ -8,17 +8,8 @@ import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 
-import toolchain
-
-from real.answers import mismatch
+from real.answers import check
 from real.cases import CASES, ON_REQUEST
-
-
-def check(name, case, folder):
-    answer = case(folder / name)
-    path = folder / (name if "suspects" in answer else f"{name}.nvcudmp")
-    path.with_name(f"{name}.json").write_text(json.dumps(answer, indent=2) + "\n")
-    return mismatch(toolchain.hangscope_json("analyze", path), answer)
 
 
 def main():
@@ -34,11 +25,13 @@ def main():
     for name, case in (chosen or CASES).items():
         folder = arguments.keep or Path(tempfile.mkdtemp())
         try:
-            faults.append(check(name, case, folder))
+            answer, fault = check(case, folder / name)
+            (folder / f"{name}.json").write_text(json.dumps(answer, indent=2) + "\n")
         finally:
             if not arguments.keep:
                 shutil.rmtree(folder)
-        print(f"{name}: {faults[-1] or 'ok'}", flush=True)
+        faults.append(fault)
+        print(f"{name}: {fault or 'ok'}", flush=True)
     print(f"{faults.count(None)} of {len(faults)} match")
     return int(any(faults))
 

@@ -1,5 +1,18 @@
 """Compares a report with a case's answer."""
 
+from diagnosis import document_of
+from toolchain import hangscope_json
+
+from hangscope._read.files import open_snapshot
+
+
+def check(case, path):
+    """Stages the case. Returns its answer, and what is wrong with the report of it."""
+    answer = case(path)
+    if "suspects" in answer:
+        return answer, mismatch(hangscope_json("analyze", path), answer)
+    return answer, mismatch(document_of(open_snapshot(path.with_name(f"{path.name}.nvcudmp"))), answer)
+
 
 def waits(nccl):
     return sorted(((wait["channel"], wait["peer"], wait["direction"]) for wait in nccl["waits"]), key=repr)

@@ -3,12 +3,12 @@
 import struct
 from functools import partial
 
-from stage.case import Launch, pack, words
+from stage.case import Launch, Wide, pack, words
 
 from real.nccl import healthy_rank, lone_rank, whole_ring
 from real.nccl_cluster import Job
 from real.nccl_releases import DEFAULT, RELEASES
-from real.small_kernels import small_kernel
+from real.small_kernels import Program, healthy, hung
 from real.triton_matmul import Matmul, healthy_instant, refused_allocation, short_copy
 
 FROM_RANK_2 = [(0, 2, "receive"), (1, 2, "receive")]
@@ -25,6 +25,33 @@ CONNECTION = {
     ROLES: words(1, *[0] * 62, 2),
 }
 ROLE_TRUTH = "Thread 0 waits for a peer's flag to reach 42, and the store by thread 63 goes to another word."
+ONE_FLAG = {FLAGS: words(40), OUTPUT: bytes(64)}
+# CUB's statuses: 32 tiles of padding that are out of bounds, then the tiles, which are not valid yet.
+TILE_STATES = words(0, 0) * 32 + words(99, 0) * 6
+TILE_BYTES = 256
+
+
+def look_back(empty_tile):
+    launch = Launch("cub_look_back", 6, 64, pack(FLAGS, OUTPUT, empty_tile))
+    return Program("cub_look_back.cu", 90, launch, {FLAGS: TILE_STATES, OUTPUT: words(1) * 6 * 64})
+
+
+def grid_sync(short_from):
+    launch = Launch("grid_sync", 5, 64, pack(OUTPUT, 4, short_from), cooperative_workspace=FLAGS)
+    return Program("grid_sync.cu", 90, launch, {FLAGS: bytes(64), OUTPUT: bytes(4 * 5 * 64)})
+
+
+def pipelines(sm):
+    def program(consumed=8, expected_bytes=TILE_BYTES):
+        launch = Launch("cutlass_pipeline", 2, 256, pack(TABLE, OUTPUT, 8, consumed, expected_bytes))
+        return Program("cutlass_pipeline.cu", sm, launch, {TABLE: bytes(8 * TILE_BYTES), OUTPUT: bytes(1024)})
+
+    short = "Each stage expects twice the bytes that its copy brings."
+    yield f"cutlass-sm_{sm}-bytes", partial(hung, program(expected_bytes=2 * TILE_BYTES), "mbarrier-stall", short)
+    gone = "The consumers exited after 3 of 8 tiles, so the producer never gets a stage back."
+    yield f"cutlass-sm_{sm}-consumers-gone", partial(hung, program(consumed=3), "mbarrier-stall", gone)
+    yield f"cutlass-sm_{sm}-healthy", partial(healthy, program(), 6)
+
 
 CASES = {
     "nccl-simple": partial(lone_rank, Job("Simple"), 3, FROM_RANK_2),
@@ -59,22 +86,27 @@ CASES = {
     "triton-specialised-healthy-early": partial(healthy_instant, SPECIALISED, 14),
     "triton-specialised-healthy-late": partial(healthy_instant, SPECIALISED, 24),
     "device-global": partial(
-        small_kernel, "device_global.cu", 90, Launch("device_global", 6, 64, pack(4)), {},
+        hung, Program("device_global.cu", 90, Launch("device_global", 6, 64, pack(4))),
         "missing-arrival", "CTAs 4 and 5 exited without adding to the __device__ counter that the others wait on.",
     ),
     "jump-table": partial(
-        small_kernel, "jump_table.cu", 100, Launch("jump_table", 2, 256, pack(FLAGS, OUTPUT, 41)),
-        {FLAGS: words(40), OUTPUT: bytes(64)},
+        hung, Program("jump_table.cu", 100, Launch("jump_table", 2, 256, pack(FLAGS, OUTPUT, 41)), ONE_FLAG),
         "external-wait", "Warp 3 waits, behind a jump table, for a flag that nothing in the kernel writes.",
     ),
     "role-pointer": partial(
-        small_kernel, "role_pointer.cu", 90, Launch("role_pointer", 1, 64, struct.pack("<2Q", TABLE, 42)),
-        CONNECTION, "external-wait", ROLE_TRUTH,
+        hung, Program("role_pointer.cu", 90, Launch("role_pointer", 1, 64, pack(TABLE, Wide(42))), CONNECTION),
+        "external-wait", ROLE_TRUTH,
     ),
     "role-pointer-looped": partial(
-        small_kernel, "role_pointer.cu", 90, Launch("role_pointer_looped", 1, 64, pack(TABLE, ROLES, 4)),
-        CONNECTION, "external-wait", ROLE_TRUTH,
+        hung, Program("role_pointer.cu", 90, Launch("role_pointer_looped", 1, 64, pack(TABLE, ROLES, 4)), CONNECTION),
+        "external-wait", ROLE_TRUTH,
     ),
+    "cub-look-back": partial(hung, look_back(2), "missing-signal", "Tile 2 exited without publishing its sum."),
+    "cub-look-back-healthy": partial(healthy, look_back(-1), 4),
+    "grid-sync": partial(hung, grid_sync(3), "missing-arrival", "CTAs 3 and 4 exited before the last grid sync."),
+    "grid-sync-healthy": partial(healthy, grid_sync(5), 4),
+    **dict(pipelines(90)),
+    **dict(pipelines(100)),
 }  # fmt: skip
 
 

@@ -5,10 +5,12 @@ from stage.simulator import control
 from stage.simulator.arithmetic import ARITHMETIC
 from stage.simulator.instruction import SIZE
 from stage.simulator.memory import SHARED_WINDOW
+from stage.simulator.registers import LANES
 from stage.simulator.warp import WARP_INSTRUCTIONS
 
 # No wait depends on these, most of which compute or move the payload. Any other unknown opcode is a KeyError.
 SKIPPED = "F2FP HGMMA UTCHMMA LDTM STTM STSM UTMASTG WARPGROUP UVIRTCOUNT"
+SPECIAL = {"SR_SWINLO": SHARED_WINDOW % 2**32, "SR_GEMASK": np.uint64(2**32) - (np.uint64(1) << LANES)}
 
 
 def register_to_predicates(registers, instruction):
@@ -26,9 +28,9 @@ def branch_indirectly(warp, instruction):
 
 
 def read_special(warp, instruction):
-    """Older compilers also read the low word of the shared window's address."""
-    if instruction.operands[1].text == "SR_SWINLO":
-        warp.registers.write(instruction.operands[0], SHARED_WINDOW % 2**32)
+    destination, source = instruction.operands
+    if source.text in SPECIAL:
+        warp.registers.write(destination, SPECIAL[source.text])
     else:
         control.read_special(warp, instruction)
 
