@@ -34,6 +34,7 @@ class _Situation:
     is_open: bool  # nothing in the whole report names a cause or a suspect
     xids: list[dict[str, Any]]
     unanalysed: list[dict[str, Any]]  # the kernels that run such code
+    unanalysed_peers: list[str]  # the other ranks' captures that have such kernels
 
 
 def outlook(document: dict[str, Any], index: int) -> Outlook:
@@ -44,7 +45,8 @@ def outlook(document: dict[str, Any], index: int) -> Outlook:
     outcome = "found" if findings else _outcome_without_kernel(capture) or _outcome(capture, bool(unanalysed), moved)
     ranks = document["ranks"] or {}
     is_open = not document["findings"] and not ranks.get("suspects")
-    situation = _Situation(capture, findings, outcome, moved, not ranks, is_open, _bearing(capture), unanalysed)
+    peers = _unanalysed_peers(document, index)
+    situation = _Situation(capture, findings, outcome, moved, not ranks, is_open, _bearing(capture), unanalysed, peers)
 
     def said(macro: str) -> list[str]:
         return macro_lines("outlook.j2", macro, situation)
@@ -99,6 +101,13 @@ def _outcome(capture: dict[str, Any], has_unanalysed_code: bool, moved: bool | N
 
 def _has_unanalysed_code(kernel: dict[str, Any]) -> bool:
     return bool(kernel["code_problem"] or kernel["unanalysed_warps"]) or any(map(is_unanalysed, kernel["layouts"]))
+
+
+def _unanalysed_peers(document: dict[str, Any], index: int) -> list[str]:
+    """A report shows one capture of each group of ranks, which must not vouch for the rest."""
+    groups = document["ranks"]["groups"] if document["ranks"] else []
+    peers = (document["captures"][other] for group in groups for other in group["captures"] if other != index)
+    return [peer["source"] for peer in peers if any(map(_has_unanalysed_code, peer["kernels"]))]
 
 
 def _bearing(capture: dict[str, Any]) -> list[dict[str, Any]]:

@@ -68,6 +68,16 @@ def test_no_hang_found_is_never_said_of_code_that_was_not_analysed(make):
     assert re.search(r"CTAs? \S+, in code that was not analysed:", text)
 
 
+def test_one_rank_does_not_vouch_for_another_whose_code_was_not_analysed():
+    ranks = [attached("slow-peer", rank=rank) for rank in range(3)]
+    for snapshot in ranks:
+        snapshot.evidence["kernel_log"]["value"] = ""
+    assert "No hang found" in text_of(*ranks)
+    ranks[2].grids[0].ctas[0].groups[0].pc = 0x7F0000001000
+    text = text_of(*ranks)
+    assert "No hang found" not in text and "A wait in capture2" in section(text, "cannot show")
+
+
 def test_a_healthy_core_says_what_it_lacks_and_how_to_get_it():
     text = text_of(staged("slow-peer"))
     assert text.startswith("No hang found")
