@@ -12,6 +12,7 @@ from real.running import polled_places
 
 HEAP, HEAP_SPACING = 0x7F9C80000000, 0x200000
 FIFO_STEPS, FIFO_BYTES, DYNAMIC_SHARED, MAXIMUM_CHANNELS = 8, 0x80000, 82240, 64
+TREE_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -127,8 +128,12 @@ class Cluster:
         table = self.allocate(struct.pack(f"<{len(peers)}Q", *peers))
         order = self.allocate(b"".join(struct.pack("<i", job.neighbour(rank, hop)) for hop in range(len(job.ring))))
         position = (job.ring.index(rank) - job.ring.index(0)) % len(job.ring)
-        data = struct.pack("<QiiQ", table, job.neighbour(rank, -1), job.neighbour(rank, 1), order)
-        data = data.ljust(job.release.ring_index_at, b"\0") + struct.pack("<i8x4i", position, *job.tree(rank), -1)
+        # Send and receive also use channels that no collective does, whose rings are never set up.
+        neighbours = (0, 0) if job.collective == "SendRecv" else (job.neighbour(rank, -1), job.neighbour(rank, 1))
+        data = struct.pack("<QiiQ", table, *neighbours, order)
+        data = data.ljust(job.release.ring_index_at, b"\0") + struct.pack(
+            "<i4x5i", position, TREE_DEPTH, *job.tree(rank), -1
+        )
         return data.ljust(job.release.channel_size, b"\0")
 
     def communicator(self, rank):
@@ -140,7 +145,11 @@ class Cluster:
         data += b"".join(self.channel(number, rank) for number in job.channel_numbers)
         address = self.allocate(data.ljust(release.communicator_size + release.channel_size * MAXIMUM_CHANNELS, b"\0"))
         pointers = self.allocate(bytes(64)), address + release.communicator_size
-        struct.pack_into("<2Q", self.blocks[address], release.abort_flag_at, *pointers)
+        # The rest of the communicator points to tables, such as the profiler's.
+        pointers += tuple(
+            self.allocate(bytes(4096)) for _ in range(release.abort_flag_at + 16, release.communicator_size, 8)
+        )
+        struct.pack_into(f"<{len(pointers)}Q", self.blocks[address], release.abort_flag_at, *pointers)
         return address
 
     def machine(self, rank):

@@ -8,7 +8,7 @@ from hangscope._diagnose.findings import Finding, KernelState, Threads, Wait
 from hangscope._diagnose.libraries.nccl_channel import Channel, Match, has_shared_memory, plausible_channels
 from hangscope._diagnose.libraries.nccl_facts import NcclPost, NcclState, NcclWait
 from hangscope._diagnose.libraries.nccl_names import Operation, operation_of
-from hangscope._snapshot.model import GLOBAL, Dim3, Snapshot, Space
+from hangscope._snapshot.model import Dim3, Snapshot, Space
 
 
 @dataclass
@@ -89,10 +89,11 @@ def _read_cta(snapshot: Snapshot, shared: Space, kernel: KernelState, polls: lis
         return _read_code(kernel, polls, _CtaReading(problem="no-shared-memory"))
     addresses = {poll.address for poll in polls if poll.address is not None}
     for channel in plausible_channels(snapshot, shared):
-        if not channel.has_global_memory:
+        if channel.has_global_memory:
+            if matches := channel.identify(addresses):
+                return _read_connections(channel, polls, matches)
+        elif channel.has_ring:
             return _read_code(kernel, polls, _CtaReading(channel, "no-global-memory"))
-        if matches := channel.identify(addresses):
-            return _read_connections(channel, polls, matches)
     return _CtaReading(problem="no-layout", polls=polls[:1], waits=[NcclWait(None, None, None)])
 
 
@@ -117,11 +118,10 @@ def _wait(channel: Channel, poll: Wait, match: Match) -> NcclWait:
         wait.peer, wait.via = None, "CollNet" if connection.peer == channel.size else "NVLS"
     elif connection.proxy_fifo:
         wait.via = "proxy"
-    if match.word == "line":
-        wait.needed_step = channel.awaited_flag(match)
-        wait.seen_step = wait.needed_step - 1
-    elif match.word == "counter" and poll.address:
-        wait.needed_step, wait.seen_step = poll.expected, channel.snapshot.read_integer(GLOBAL, poll.address, 8)
+    if match.word == "line" and (flag := channel.awaited_flag(match)):
+        wait.needed_step, wait.seen_step = flag, flag - 1
+    elif match.word == "counter":
+        wait.needed_step, wait.seen_step = poll.expected, poll.observed
     return wait
 
 

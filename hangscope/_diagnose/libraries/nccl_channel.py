@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from hangscope._diagnose.libraries.nccl_layouts import (
 from hangscope._snapshot.model import GLOBAL, Snapshot, Space
 
 MAX_RANKS = 2**20
+_ALLOCATION_UNIT = 256
 # A live capture pays for each read while its target waits. Past these limits a peer or a ring is left unknown.
 _MOST_PEERS_SEARCHED, _LONGEST_RING_READ = 2048, 2**14
 # After the ranks, the table of peers has one entry for CollNet and one for each GPU of an NVLS domain.
@@ -65,15 +66,19 @@ class Channel:
 
     @property
     def is_plausible(self) -> bool:
-        ranks = (self.rank, self.previous, self.next)
         return (
             self.number < MAX_CHANNELS
             and self.size <= MAX_RANKS
-            and all(0 <= rank < self.size for rank in ranks)
-            and len(set(ranks)) == min(self.size, 3)
-            and all(pointer >= 2**32 and pointer % 4 == 0 for pointer in (self._peers, self._ring))
+            and all(0 <= rank < self.size for rank in (self.rank, self.previous, self.next))
+            and all(2**32 <= pointer < 2**57 for pointer in (self._peers, self._ring))
             and all(size >= STEPS for size in self._buffer_sizes.values())
         )
+
+    @property
+    def has_ring(self) -> bool:
+        """A channel that only sends and receives has none, and one read with the wrong layout hardly seems to."""
+        is_allocated = self._ring % _ALLOCATION_UNIT == 0
+        return is_allocated and len({self.rank, self.previous, self.next}) == min(self.size, 3)
 
     @property
     def has_global_memory(self) -> bool:
@@ -142,12 +147,14 @@ class Channel:
         flags = [self.snapshot.read_integer(GLOBAL, slot + offset, size) for slot in slots]
         return None if None in flags else max(flag or 0 for flag in flags)
 
-    def awaited_flag(self, match: Match) -> int:
+    def awaited_flag(self, match: Match) -> int | None:
         """The step that a polled line is to bring: the first in its slot that has not been read."""
         assert match.protocol
         connection = match.connection
-        newest = self.newest_flag(connection, match.protocol) or 0
-        read = max(connection.step, self._word(connection.head) or 0, newest - (STEPS - 1))
+        head, newest = self._word(connection.head), self.newest_flag(connection, match.protocol)
+        if head is None and newest is None:
+            return None
+        read = max(connection.step, head or 0, (newest or 0) - (STEPS - 1))
         return read + (match.slot - read) % STEPS + 1
 
     def posted_step(self, connection: Connection) -> int | None:
@@ -164,9 +171,14 @@ def has_shared_memory(snapshot: Snapshot, shared: Space) -> bool:
 
 
 def plausible_channels(snapshot: Snapshot, shared: Space) -> Iterator[Channel]:
-    """The CTA's channel as each layout reads it, where that makes sense."""
-    for start in SHARED_STARTS:
-        for layout in LAYOUTS:
-            data = snapshot.read(shared, start + layout.start, layout.shared.sizeof())
-            if data and (channel := Channel(snapshot, layout, data)).is_plausible:
-                yield channel
+    """The CTA's channel as each layout reads it, where that makes sense. Those with a ring come first."""
+    doubtful = []
+    for start, layout in product(SHARED_STARTS, LAYOUTS):
+        data = snapshot.read(shared, start + layout.start, layout.shared.sizeof())
+        if not data or not (channel := Channel(snapshot, layout, data)).is_plausible:
+            continue
+        if channel.has_ring:
+            yield channel
+        else:
+            doubtful.append(channel)
+    yield from doubtful
