@@ -1,4 +1,4 @@
-# What hangscope sets before it attaches or opens a core. Each line is sent alone, so an older cuda-gdb may refuse one.
+# What hangscope sets before it attaches or opens a core. Each line runs alone, so an older cuda-gdb may refuse one.
 
 set confirm off
 set pagination off
@@ -14,9 +14,16 @@ set print elements unlimited
 set print repeats unlimited
 set print frame-arguments none
 
-# The CUDA attach calls a function in the target. A routine signal must not stop that call, and any other
-# must not leave the thread in a frame that only cuda-gdb can return from.
-handle SIGHUP SIGPIPE SIGUSR1 SIGUSR2 nostop noprint pass
+# Without this, 13.5 keeps the modules in memory. With it, the folder is ours to delete.
+maintenance set cuda preserve_tmp_data on
+
+# The CUDA attach and detach call functions in the target, and this prints when each begins and ends.
+set debug infcall on
+
+# A signal that stops a call abandons it, and the target crashes when the function returns. So signals go to the target
+# as they would with no debugger there.
+handle SIGHUP SIGQUIT SIGPIPE SIGTERM SIGUSR1 SIGUSR2 SIGCONT SIGXCPU SIGXFSZ SIGPWR nostop noprint pass
+handle SIGSTOP SIGTSTP SIGTTIN SIGTTOU nostop print pass
 set unwindonsignal on
 
 # Quitting over a warning could be in mid-attach.

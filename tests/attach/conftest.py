@@ -8,11 +8,11 @@ from toolchain import COMPILER_BIN
 
 HERE = Path(__file__).parent
 LIBRARIES = {
-    "driver": ("libcuda.so.1", "stand_in_driver.c"),
-    "new driver": ("libcuda.so.1", "stand_in_driver.c", "-DATTACH_BY_DESCRIPTOR"),
+    "driver": ("libcuda.so.1", "../live/driver.c"),
+    "new driver": ("libcuda.so.1", "../live/driver.c", "-DNEW_PROTOCOL"),
     "mute driver": ("libcuda.so.1", "caller.c"),
     "caller": ("lib c++ 'caller'; $x.so", "caller.c"),
-    "unused": ("libunused.so", "stand_in_driver.c", "-fvisibility=hidden", "-s"),
+    "unused": ("libunused.so", "caller.c", "-fvisibility=hidden", "-s"),
 }
 
 

@@ -19,6 +19,14 @@ def wait_for(condition):
     return result
 
 
+def code_of(pid):
+    """A breakpoint that was left behind changes this, and kills the process when it is reached."""
+    maps = Path(f"/proc/{pid}/maps").read_text()
+    spans = [[int(each, 16) for each in span] for span in re.findall(r"^(\w+)-(\w+) r-xp .*/", maps, re.MULTILINE)]
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        return {start: os.pread(memory.fileno(), end - start, start) for start, end in spans}
+
+
 class Target:
     """Any program that prints "ready" and then answers each line with "alive"."""
 
@@ -52,11 +60,7 @@ class Target:
         return int(re.search(r"TracerPid:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1])
 
     def code(self):
-        """A breakpoint that was left behind changes this, and kills the process when it is reached."""
-        maps = Path(f"/proc/{self.pid}/maps").read_text()
-        spans = [[int(each, 16) for each in span] for span in re.findall(r"^(\w+)-(\w+) r-xp .*/", maps, re.MULTILINE)]
-        with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
-            return {start: os.pread(memory.fileno(), end - start, start) for start, end in spans}
+        return code_of(self.pid)
 
     def is_free(self):
         return self.tracer() == 0 and self.ask() == "alive"

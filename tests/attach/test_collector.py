@@ -4,7 +4,6 @@ import gzip
 import os
 import re
 import signal
-import time
 from dataclasses import replace
 
 import pytest
@@ -15,8 +14,6 @@ from toolchain import cuda_gdb, hangscope_json
 from hangscope._errors import HangscopeError
 from hangscope._live.baseline import record_baseline
 from hangscope._live.debugger import open_core_via_cuda_gdb
-from hangscope._live.debugger.core_dump import write_core
-from hangscope._live.debugger.session import Session
 from hangscope._read.files import open_snapshot
 from hangscope._snapshot.model import GLOBAL, Thread
 
@@ -115,14 +112,3 @@ def test_a_core_that_cuda_gdb_cannot_open(version, cut, message, tmp_path):
     path.write_bytes(core("tensorrt", 89).read_bytes()[:cut])
     with pytest.raises(HangscopeError, match=message), open_core_via_cuda_gdb(path, cuda_gdb(version)):
         pytest.fail("it was opened")
-
-
-@pytest.mark.parametrize("version", ["12.4", "13.2"])
-def test_a_core_that_cuda_gdb_did_not_write_is_noticed(version, start, tmp_path):
-    target, session = start(), Session(cuda_gdb(version), time.monotonic() + 60)
-    session.send(f"-target-attach {target.pid}")
-    session.wait_until(lambda: session.stops)
-    with pytest.raises(HangscopeError, match="wrote none"):
-        write_core(session, tmp_path / "gpu core")
-    assert session.hang_up(30) and target.is_free() and not list(tmp_path.iterdir())
-    session.close()

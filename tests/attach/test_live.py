@@ -1,4 +1,4 @@
-"""Real cuda-gdb on a real process. With no GPU, a stand-in driver takes the CUDA attach as far as it can go."""
+"""Real cuda-gdb on a real process. The stand-in driver has no back end here, so every CUDA attach fails."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from toolchain import CUDA_GDB_VERSIONS, cuda_gdb
 
 from hangscope._errors import HangscopeError
 from hangscope._live.debugger import attach_failure, capture_process, find_cuda_gdb
-from hangscope._live.debugger.target import thread_states
+from hangscope._live.thread_states import read_threads
 from hangscope._read.files import open_snapshot
 
 
@@ -69,7 +69,7 @@ def test_a_failed_attach_is_never_an_idle_gpu(start, tmp_path):
         saved = open_snapshot(path)
         assert saved.gpu_state == "unknown" and any(cause in warning for warning in saved.warnings)
         assert "wait_for_a_line" in functions(saved), (version, variables)
-        assert ("auto-solib-add on" in saved.mi_log) == (library == "mute driver")
+        assert saved.mi_log.count('phase="seizing"') == (3 if library == "mute driver" else 2)
         assert target.is_free() and target.code() == code
 
     with ThreadPoolExecutor(len(FAILURES)) as pool:
@@ -82,7 +82,7 @@ def test_a_stopped_process_stays_stopped(start, path):
     target.process.send_signal(signal.SIGSTOP)
     os.waitpid(target.pid, os.WUNTRACED)
     assert "main" in functions(capture(target, path))
-    assert wait_for(lambda: thread_states(target.pid) == {"T"})
+    assert wait_for(lambda: {thread.state for thread in read_threads(target.pid)} == {"T"})
     target.process.send_signal(signal.SIGCONT)
     assert target.is_free()
 
@@ -142,15 +142,13 @@ def test_a_cuda_gdb_that_dies_while_attached_is_reported(start, path):
     assert "ended without detaching" in saved.warnings[-1] and "main" in functions(saved) and target.is_free()
 
 
-def test_cuda_gdb_shares_the_targets_tmpdir_and_keeps_the_users_tunables(start, path, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.arena_max=2")
+def test_cuda_gdb_may_be_the_child_of_a_script_and_leaves_nothing_in_the_targets_tmpdir(start, path, tmp_path):
     target, wrapper = start(TMPDIR=str(tmp_path)), tmp_path / "cuda-gdb"
-    wrapper.write_text(f'#!/bin/sh\necho "exec: $TMPDIR $GLIBC_TUNABLES"\nexec "{cuda_gdb()}" "$@"\n')
+    wrapper.write_text(f'#!/bin/sh\n"{cuda_gdb()}" "$@"\nexit\n')
     wrapper.chmod(0o700)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    snapshot = capture_process(target.pid, path, analyse=print)
-    assert f"exec: {tmp_path} glibc.malloc.arena_max=2:" in snapshot.mi_log
-    assert "main" in functions(snapshot)
+    snapshot = capture_process(target.pid, path, analyse=print, cuda_gdb=wrapper)
+    assert "main" in functions(snapshot) and snapshot.warnings == [] and target.is_free()
+    assert list((tmp_path / "cuda-dbg").iterdir()) == []
 
 
 def test_cuda_gdb_is_found_in_a_cuda_install(monkeypatch):

@@ -3,17 +3,14 @@
 import os
 import signal
 import subprocess
-import sys
 import threading
 
 import pytest
 from attach.targets import wait_for
 from toolchain import HANGSCOPE, cuda_gdb
 
-from hangscope._live.debugger import attach_failure, capture_process
+from hangscope._live.debugger import attach_failure, capture_process, wait_until_released
 from hangscope._read.files import open_snapshot
-
-DIRTY_HEAP = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"
 
 
 @pytest.fixture
@@ -85,36 +82,12 @@ def test_a_cuda_gdb_that_stays_busy_is_never_killed(start, path, hold, monkeypat
     snapshot = capture_process(target.pid, path, analyse=print, cuda_gdb=cuda_gdb(), cancel=cancel)
     assert f"cuda-gdb (process {target.tracer()}) is busy and still attached" in snapshot.warnings[0]
     hold.unlink()
-    wait_for(lambda: not target.tracer())
+    wait_until_released()
     assert target.is_free()
 
 
-def test_output_that_nobody_is_left_to_read_does_not_keep_the_target_paused(start):
-    target = start()
-    script = f"""
-import os, time
-from hangscope._live.debugger.session import Session
-session = Session({str(cuda_gdb())!r}, time.monotonic() + 60)
-session.ask("-target-attach {target.pid}")
-session.send(*["-data-read-memory-bytes $pc 50000"] * 30)
-os.kill(os.getpid(), 9)
-"""
+def test_a_driver_that_never_finishes_its_attach_is_left(start, path, hold):
+    target = start("new driver", HOLD_ATTACH=str(hold))
     code = target.code()
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
-    wait_for(lambda: not target.tracer())
-    assert target.is_free() and target.code() == code
-
-
-def test_the_uninitialised_token_in_cuda_gdb_does_not_kill_the_target(start, path, monkeypatch):
-    monkeypatch.setenv("GLIBC_TUNABLES", DIRTY_HEAP)
-    unprotected = start("driver", ATTACH_ERROR="10")
-    bare = subprocess.run(
-        ["sh", "-c", 'ulimit -c 0; exec "$0" -nx -q -i=mi', cuda_gdb("12.9")],
-        input=f"1-target-attach {unprotected.pid}\n2-cuda-info-kernels\n".encode(),
-        capture_output=True,
-        timeout=60,
-    )
-    assert b"SIGSEGV" in bare.stdout + bare.stderr
-    target = start("driver", ATTACH_ERROR="10")
-    snapshot = capture_process(target.pid, path, analyse=print, cuda_gdb=cuda_gdb("12.9"))
-    assert "internal error" in str(attach_failure(snapshot)) and target.is_free()
+    snapshot = capture_process(target.pid, path, analyse=print, cuda_gdb=cuda_gdb("13.2"), deadline=2)
+    assert "time ran out" in str(attach_failure(snapshot)) and target.tracer() == 0 and target.code() == code

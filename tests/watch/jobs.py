@@ -3,7 +3,6 @@
 import json
 import os
 import resource
-import shlex
 import signal
 import subprocess
 import sys
@@ -13,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import stage
-from toolchain import COMPILER_BIN, HANGSCOPE, ROOT, cuda_gdb
+from live import model
+from toolchain import HANGSCOPE
 
 HERE = Path(__file__).parent
 JOB = [sys.executable, str(HERE / "gpu_job.py")]
@@ -22,14 +22,11 @@ ARMED = {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1", "CUDA_COREDUMP_GENERATION_F
 
 
 def build_stand_ins(folder):
-    """The driver, NVML (in nvml/) and a cuda-gdb that sees staged cores."""
+    """The model's driver and cuda-gdb, and NVML in nvml/."""
     (folder / "nvml").mkdir()
-    compile_ = [COMPILER_BIN / "x86_64-conda-linux-gnu-gcc", "-shared", "-fPIC", "-pthread", "-o"]
-    subprocess.run([*compile_, folder / "libcuda.so.1", ROOT / "tests/attach/stand_in_driver.c"], check=True)
-    subprocess.run([*compile_, folder / "nvml/libnvidia-ml.so.1", HERE / "nvml_stand_in.c"], check=True)
-    command = shlex.join([sys.executable, str(HERE / "staged_gdb.py"), str(cuda_gdb())])
-    (folder / "cuda-gdb").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    (folder / "cuda-gdb").chmod(0o755)
+    model.compile_c(folder / "nvml/libnvidia-ml.so.1", "-shared", HERE / "nvml_stand_in.c")
+    model.build_driver(folder, "old")
+    model.build_debugger(folder, "12.9")
     return folder
 
 
@@ -42,7 +39,7 @@ def job_variables(stand_ins, folder):
     return {
         "STAND_IN_DRIVER": str(stand_ins / "libcuda.so.1"),
         "STAGED_CORES": cores("tensorrt"),
-        "STAGED_COUNTS": str(folder),
+        "STAND_IN_STATES": str(folder),
         "LD_LIBRARY_PATH": str(stand_ins / "nvml"),
         "NVML_STATE": str(folder / "nvml"),
         "PATH": f"{stand_ins}:{os.environ['PATH']}",

@@ -1,4 +1,4 @@
-"""`run` and `watch` on real processes, with a real cuda-gdb that reads staged cores."""
+"""`run` and `watch` on real processes, with a real cuda-gdb on the model of the driver."""
 
 import json
 import shlex

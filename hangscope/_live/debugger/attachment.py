@@ -1,120 +1,160 @@
-"""Attaches and detaches. No reply says that the CUDA attach worked, and a failed one looks like an idle GPU."""
+"""hangscope's side of one attach. The warden runs it, and a failed one looks like an idle GPU."""
 
+import signal
+import subprocess
 import time
-from contextlib import suppress
+from pathlib import Path
+from threading import Event
+from typing import NamedTuple
 
 from hangscope._errors import HangscopeError
 from hangscope._live.debugger import failures, target
+from hangscope._live.debugger.folders import debugger_environment
+from hangscope._live.debugger.program import command_line, version_numbers
 from hangscope._live.debugger.session import Session, SessionError
+from hangscope._live.thread_states import HELD, is_alive, is_suspended, read_threads, tracer_of
+from hangscope._live.warden import Orders
+from hangscope._live.warden.phases import Phase
 
 _POLL_SECONDS = 0.1
 _SETTLE_SECONDS = 1.0  # for which the tables must stay empty to be believed
-_AFTER_FAILURE_SECONDS = 1.0  # for an answer; 13.x may never give one again
-_DETACH_SECONDS, _EXIT_SECONDS = 30.0, 2.0
+_DETACH_SECONDS = 30.0
+_SPARE_SECONDS = 5.0  # after the deadline, until the warden leaves by itself
+_LAST_TO_DELIVER_ITS_INTERRUPT = (13, 2)  # later ones also need to interrupt the target in order to detach
+_FIRST_TO_SHOW_REFUSALS = (12, 9)
+_HARMLESS_IF_IGNORED = (signal.SIGXFSZ, signal.SIGPIPE, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_REAL_TIME_SIGNALS = " ".join(f"SIG{number}" for number in range(signal.SIGRTMIN, signal.SIGRTMAX + 1))
+
+_wardens: set["subprocess.Popen[bytes]"] = set()
 
 
 class NoDevicesError(HangscopeError):
     """cuda-gdb attached to the host side only, and did not say why."""
 
 
-class Attachment:
-    def __init__(self, session: Session, pid: int) -> None:
-        self.session, self.pid = session, pid
-        self.is_ready = False  # the target is stopped, and cuda-gdb takes commands
-        self.paused_seconds = 0.0
-        self._paused_at: float | None = None
+class Debugger(NamedTuple):
+    program: Path
+    version: str
 
-    def attach(self, *settings: str) -> None:
+
+def wait_until_released() -> None:
+    """Returns when every cuda-gdb that this process started has let its target go, however long that takes."""
+    for process in list(_wardens):
+        process.wait()
+
+
+def choose_nudge(pid: int) -> signal.Signals:
+    """A signal that reaches the target, and does nothing if it is delivered. Some servers act on SIGWINCH."""
+    threads = read_threads(pid)
+    for number in (signal.SIGWINCH, *_HARMLESS_IF_IGNORED):
+        for thread in threads:
+            is_ignored = number not in thread.caught if number == signal.SIGWINCH else number in thread.ignored
+            if is_ignored and number not in thread.blocked:
+                return number
+    return signal.SIGWINCH  # cuda-gdb is told to swallow it, so only one that comes late is delivered
+
+
+def _attach_command(debugger: Debugger, pid: int, nudge: signal.Signals, settings: list[str]) -> list[str]:
+    """Attaching over MI makes cuda-gdb 12.9 and 13.0 print an uninitialised pointer, and crash with the target."""
+    settings = [*settings, f"handle {_REAL_TIME_SIGNALS} nostop noprint pass"]
+    if version_numbers(debugger.version) <= _LAST_TO_DELIVER_ITS_INTERRUPT:
+        # After a refusal by the driver it would stop the target with SIGINT, and later deliver that signal.
+        settings += ["set may-interrupt off", f"handle {nudge.name} stop print nopass", "handle SIGINT nostop pass"]
+    symbols = [f"file /proc/{pid}/exe"] if target.executable_is_here(pid) else []  # before the pause, not during it
+    return command_line(debugger.program, settings, [*symbols, f"attach {pid}"])
+
+
+class Attachment:
+    def __init__(self, debugger: Debugger, pid: int, settings: list[str], ends_at: float, cancel: Event) -> None:
+        nudge, seconds = choose_nudge(pid), ends_at - time.monotonic() + _SPARE_SECONDS
+        is_silent = version_numbers(debugger.version) < _FIRST_TO_SHOW_REFUSALS
+        orders = Orders(pid, seconds, _attach_command(debugger, pid, nudge, settings), nudge, is_silent)
+        self.pid = pid
+        self.session = Session(orders.command(), ends_at, cancel, debugger_environment(pid))
+        _wardens.add(self.session.process)
+
+    @property
+    def paused_seconds(self) -> float:
+        """From ptrace's first hold on the target until its last, or until now."""
+        notices = self.session.notices
+        return float(notices.get("freed", time.monotonic())) - float(notices["seized"]) if "seized" in notices else 0
+
+    @property
+    def stopped_every_thread(self) -> bool:
+        return "seized" in self.session.notices and "unstoppable" not in self.session.notices
+
+    def await_pause(self) -> None:
+        """Returns when the target is stopped, and cuda-gdb takes commands."""
         session = self.session
-        session.ask_all([f"-gdb-set {setting}" for setting in settings])
-        if target.executable_is_here(self.pid):
-            session.ask(f"-file-exec-and-symbols /proc/{self.pid}/exe")  # before the pause, not during it
-        [token] = session.send(f"-target-attach {self.pid}")
-        self._paused_at = time.monotonic()
-        # From 13.1, a process without CUDA gets no reply at all.
-        session.wait_until(lambda: session.has_reply(token) or session.stops)
-        if session.has_reply(token) and not (reply := session.take_reply(token)).ok:
-            if target.tracer_of(self.pid) != session.process.pid:
-                self._paused_at = None
-                raise failures.refusal(self.pid, reply.field("msg") or "")
-            session.messages.append(f"{reply.field('msg')}\n")
-        self._wait_for_stop()
+        try:
+            session.wait_until(lambda: "debugger" in session.notices or self._has_given_up())
+        except SessionError:
+            if failure := self._failure():
+                raise failure from None
+            raise
+        if not is_alive(self.pid):
+            raise HangscopeError("the process ended during the attach")
+        if "debugger" in session.notices and tracer_of(self.pid) != int(session.notices["debugger"]):
+            raise failures.refusal(self.pid, session.messages)
+        if failure := self._failure():
+            raise failure
+        if "debugger" not in session.notices:
+            raise failures.silent_failure(self.pid, session.messages)
+
+    def _has_given_up(self) -> bool:
+        """cuda-gdb 13 also says that it has given up on a process without CUDA, and then goes on."""
+        idle_phase = self.session.notices.get("idle")
+        return idle_phase is not None and (idle_phase == Phase.GAVE_UP.value or self._failure() is not None)
+
+    def _failure(self) -> HangscopeError | None:
+        if (threads := self.session.notices.get("unstoppable")) is not None:
+            return failures.unstoppable(self.pid, [int(thread) for thread in threads.split()])
+        return failures.logged_failure(self.session.messages)
 
     def await_gpus(self) -> None:
         """Returns only if the GPUs are attached: with kernels, or really idle."""
-        settled_at, stops = time.monotonic() + _SETTLE_SECONDS, self.session.stops
+        session, settled_at = self.session, time.monotonic() + _SETTLE_SECONDS
         while True:
-            devices, kernels = self.session.ask_all(["-cuda-info-devices", "-cuda-info-kernels"])
+            devices, kernels = session.ask_all(["-cuda-info-devices", "-cuda-info-kernels"])
             if devices.rows("current") and kernels.rows("current"):
                 return
-            if failure := failures.logged_failure(self.session.messages):
+            if failure := self._failure():
                 raise failure
             if time.monotonic() >= settled_at:
                 break
-            self.session.listen(_POLL_SECONDS)
-            self._wait_for_stop()
-            if self.session.stops != stops:
-                settled_at, stops = time.monotonic() + _SETTLE_SECONDS, self.session.stops
+            session.listen(_POLL_SECONDS)
         if not (devices.ok and kernels.ok):
             raise HangscopeError(f"cuda-gdb said: {devices.field('msg') or kernels.field('msg')}")
-        if not devices.rows("current") or "Failed to attach" in "".join(self.session.messages):
-            failure = failures.silent_failure(self.pid)
+        if not devices.rows("current") or "Failed to attach" in "".join(session.messages):
+            failure = failures.silent_failure(self.pid, session.messages)
             raise NoDevicesError(str(failure), failure.remedy)
 
-    def _wait_for_stop(self) -> None:
-        """The CUDA attach lets the target run for a while, and from 13.1 cuda-gdb answers meanwhile."""
-        self.is_ready = False
-        while not any(row.get("state") == "stopped" for row in self._threads()):
-            if not target.is_alive(self.pid):
-                raise HangscopeError("the process ended during the attach")
-            if failure := failures.logged_failure(self.session.messages):
-                raise failure
-            self.session.listen(_POLL_SECONDS)
-        self.is_ready = True
-
-    def _threads(self) -> list[dict[str, str]]:
-        session = self.session
-        [token] = session.send("-thread-info")
-        session.wait_until(lambda: session.has_reply(token) or failures.logged_failure(session.messages))
-        give_up_at = time.monotonic() + _AFTER_FAILURE_SECONDS
-        session.wait_until(lambda: session.has_reply(token) or time.monotonic() > give_up_at)
-        if not session.has_reply(token) and (failure := failures.logged_failure(session.messages)):
-            raise failure
-        return session.take_reply(token).rows("target-id")
-
     def release(self) -> str | None:
-        """Detaches and ends cuda-gdb. Says what is wrong, if the target is not left running."""
-        session, until = self.session, time.monotonic() + _DETACH_SECONDS
-        if self.is_ready:
-            with suppress(SessionError), session.last_words(_DETACH_SECONDS):
-                if session.ask("-target-detach").ok:
-                    self._end_pause()
-        ended = session.hang_up(_EXIT_SECONDS)
-        while not ended and not self._is_safe_to_kill() and time.monotonic() < until:
-            ended = session.hang_up(_EXIT_SECONDS)
-        if not ended and self._is_safe_to_kill():
-            session.kill()
-            ended = True
-        has_crashed = self._paused_at is not None and session.process.returncode != 0
-        self._end_pause()
+        """Has the warden detach and end cuda-gdb. Says what is wrong, if the target is not left as it was."""
+        session = self.session
+        has_ended = session.hang_up(_DETACH_SECONDS)
         session.close()
-        if not ended:
-            state = "paused" if "t" in target.thread_states(self.pid) else "running"
+        if not has_ended:
+            state = "paused" if any(thread.state == HELD for thread in read_threads(self.pid)) else "running"
             return (
-                f"cuda-gdb (process {session.process.pid}) is busy and still attached; the target is {state}. "
-                "It detaches by itself if its current step ends. Killing it now can kill the target."
+                f"cuda-gdb (process {tracer_of(self.pid) or 'unknown'}) is busy and still attached; the target is "
+                f"{state}. Process {session.process.pid} stays behind, and releases the target as soon as that is "
+                "safe. Killing either can kill the target."
             )
-        if not target.is_alive(self.pid):
+        _wardens.discard(session.process)
+        return self._aftermath()
+
+    def _aftermath(self) -> str | None:
+        notices = self.session.notices
+        if not is_alive(self.pid):
             return f"Process {self.pid} ended during the capture."
-        return "cuda-gdb ended without detaching, so check that the process still works." if has_crashed else None
-
-    def _is_safe_to_kill(self) -> bool:
-        """Before the attach and after the detach; or when 13.x sits idle for good after its call has failed."""
-        if self._paused_at is None or not target.is_alive(self.pid):
-            return True
-        has_failed = not self.is_ready and failures.logged_failure(self.session.messages) is not None
-        return has_failed and target.thread_states(self.pid) <= {"t"}
-
-    def _end_pause(self) -> None:
-        if self._paused_at is not None:
-            self.paused_seconds, self._paused_at = time.monotonic() - self._paused_at, None
+        if self.stopped_every_thread and notices.get("phase") != Phase.DETACHED.value:
+            return "cuda-gdb ended without detaching, so check that the process still works."
+        if "skipped" in notices:
+            return (
+                "A kernel has faulted, which ends its CUDA context, and cuda-gdb would kill the process rather than "
+                "resume it. So only the host side was let go, and the process's GPU work may stay suspended."
+            )
+        if "suspension" in notices and not is_suspended(self.pid):
+            return "A signal to suspend the process came during the capture. It is running now."
+        return None

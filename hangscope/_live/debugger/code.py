@@ -29,8 +29,7 @@ class CodeFinder:
         return len(self._images()) or None
 
     def _images(self) -> list[Path]:
-        folder = Path(self._session.environment.get("TMPDIR") or "/tmp", "cuda-dbg", str(self._session.process.pid))
-        folders = {path.parent for path in self._modules} or set(folder.glob("session*"))
+        folders = {path.parent for path in self._modules} or set(self._session.folder.glob("session*"))
         return [path for each in folders for path in each.glob("elf.*")]
 
     def describe(self, number: int) -> None:

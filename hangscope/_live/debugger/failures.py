@@ -8,6 +8,7 @@ from pathlib import Path
 from hangscope._errors import HangscopeError
 from hangscope._live.debugger import target
 from hangscope._live.evidence.procfs import read_stat, read_status, read_text
+from hangscope._live.thread_states import is_alive, place_in_kernel, read_thread, tracer_of
 from hangscope._snapshot.model import Snapshot
 
 _DENIED = "the kernel does not allow tracing this process"
@@ -17,6 +18,8 @@ _BACK_END = (
     "Check that the driver's libcudadebugger.so.1 is installed where the target can load it, and that hangscope "
     "runs in the target's container. The target's own output may say more."
 )
+_QUOTED = "the driver's debugger failed ({said})"
+_MOST_THREADS_NAMED = 3
 # The first that matches wins.
 _KNOWN = (
     (
@@ -24,7 +27,11 @@ _KNOWN = (
         "the driver's debugger library, libcudadebugger.so.1, is missing",
         _BACK_END,
     ),
-    ("Incompatible CUDA driver version", "this cuda-gdb does not fit the driver", _MATCH_THE_DRIVER),
+    (
+        "Incompatible CUDA driver version|The CUDA driver is not compatible",
+        "this cuda-gdb does not fit the driver",
+        _MATCH_THE_DRIVER,
+    ),
     (
         "The CUDA driver has not initialized yet",
         "the process has loaded the CUDA driver, but has not initialised it",
@@ -76,6 +83,7 @@ _KNOWN = (
         "the driver could not start its debugger ({said})",
         f"Check that no other debugger or profiler is using the GPU. {_MATCH_THE_DRIVER}",
     ),
+    ("(?m)^Error: .*CUDBG_ERROR_.*", _QUOTED, f"Look for an Xid with `hangscope xid`. {_MATCH_THE_DRIVER}"),
 )
 
 
@@ -83,11 +91,14 @@ def logged_failure(messages: list[str]) -> HangscopeError | None:
     text = "".join(messages)
     for pattern, cause, remedy in _KNOWN:
         if found := re.search(pattern, text):
-            return HangscopeError(cause.format(said=found[0]), remedy)
+            return HangscopeError(cause.format(said=found[0][:300].removesuffix(", error message=")), remedy)
     return None
 
 
-def silent_failure(pid: int) -> HangscopeError:
+def silent_failure(pid: int, messages: list[str]) -> HangscopeError:
+    """For an attach that shows no GPU, with no message that is known to mean failure."""
+    if found := re.search(".*CUDBG_ERROR_.*", "".join(messages)):
+        return HangscopeError(_QUOTED.format(said=found[0][:300]), _MATCH_THE_DRIVER)
     if any(path.endswith("(deleted)") for path in target.driver_libraries(pid) or ()):
         return HangscopeError(
             "the driver library was replaced after the process loaded it, so cuda-gdb cannot read it",
@@ -109,14 +120,37 @@ def already_traced(tracer: int) -> HangscopeError:
     )
 
 
-def refusal(pid: int, message: str) -> HangscopeError:
-    """Why `-target-attach` itself failed."""
-    if not target.is_alive(pid):
+def suspended(pid: int) -> HangscopeError:
+    return HangscopeError(
+        "the process is stopped or frozen, and reading its GPU means running code in it",
+        f"A suspended job is not a hung one. Resume it (`kill -CONT {pid}`, `fg`, `scontrol resume` or "
+        "`docker unpause`), and attach if it still makes no progress.",
+    )
+
+
+def unstoppable(pid: int, thread_ids: list[int]) -> HangscopeError:
+    places = []
+    for thread in filter(None, (read_thread(pid, tid) for tid in thread_ids[:_MOST_THREADS_NAMED])):
+        place = " < ".join(place_in_kernel(pid, thread.id))
+        places.append(f"{thread.id} ({thread.name}) in state {thread.state}" + (f", at {place}" if place else ""))
+    if len(thread_ids) > _MOST_THREADS_NAMED:
+        places.append(f"and {len(thread_ids) - _MOST_THREADS_NAMED} more")
+    return HangscopeError(
+        f"a debugger must stop every thread, and these do not stop: {'; '.join(places) or 'they have ended since'}",
+        "A thread in state D sleeps inside the kernel. If that is in an nvidia module, run `hangscope xid` and "
+        "nvidia-bug-report.sh; otherwise look at the file system or device that it waits for.",
+    )
+
+
+def refusal(pid: int, messages: list[str]) -> HangscopeError:
+    """Why ptrace itself failed."""
+    message = "".join(messages).rpartition("Attaching to ")[2].partition("\n")[2].strip()
+    if not is_alive(pid):
         return HangscopeError("the process ended before the attach")
-    if tracer := target.tracer_of(pid):
+    if tracer := tracer_of(pid):
         return already_traced(tracer)
     if not re.search("Operation not permitted|Permission denied", message):
-        return logged_failure([message]) or HangscopeError(f"cuda-gdb said: {message}", _MATCH_THE_DRIVER)
+        return logged_failure([message]) or HangscopeError(f"cuda-gdb said: {message[-300:]}", _MATCH_THE_DRIVER)
     return HangscopeError(_DENIED, _permission_remedy(pid))
 
 

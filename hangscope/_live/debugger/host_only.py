@@ -21,4 +21,4 @@ def settings_without_driver(pid: int) -> Iterator[list[str]]:
                 with suppress(FileExistsError):
                     os.symlink(f"/proc/{pid}/root{path}", Path(folder, name))
                 name = shorter if (shorter := re.sub(r"\.\d+$", "", name)) != name else ""
-        yield ["auto-solib-add off", f"sysroot {folder}/nowhere", f"solib-search-path {folder}"]
+        yield ["set auto-solib-add off", f"set sysroot {folder}/nowhere", f"set solib-search-path {folder}"]

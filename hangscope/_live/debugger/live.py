@@ -3,8 +3,9 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from threading import Event, Thread
 
@@ -12,15 +13,16 @@ from hangscope import __version__
 from hangscope._errors import HangscopeError
 from hangscope._live.baseline import record_baseline
 from hangscope._live.debugger import failures, target
-from hangscope._live.debugger.attachment import Attachment, NoDevicesError
+from hangscope._live.debugger.attachment import Attachment, Debugger, NoDevicesError
 from hangscope._live.debugger.collector import collect
-from hangscope._live.debugger.core_dump import write_core
+from hangscope._live.debugger.core_dump import CoreRequest
 from hangscope._live.debugger.host_only import settings_without_driver
 from hangscope._live.debugger.host_stacks import read_host_stacks
 from hangscope._live.debugger.interrupts import deferring_signals
-from hangscope._live.debugger.locate import find_cuda_gdb
+from hangscope._live.debugger.program import find_cuda_gdb, version_of
 from hangscope._live.debugger.session import Session
 from hangscope._live.evidence import gather
+from hangscope._live.thread_states import blocked_threads, is_alive, is_frozen, is_suspended, tracer_of
 from hangscope._snapshot.model import Snapshot
 from hangscope._snapshot.store import save_snapshot
 
@@ -77,47 +79,66 @@ class _Capture:
     cancel: Event
     progress: Callable[[str], object]
     sessions: list[Session] = field(default_factory=list)
+    may_attach_again: bool = False  # for the host stacks, which a failed CUDA attach does not give
 
     def run(self, analyse: Callable[[Snapshot], object], core: Path | None) -> None:
         try:
             try:
                 # cuda-gdb loads the symbols of libcuda and libc regardless, and the others are most of the pause.
-                self._capture("auto-solib-add off", analyse, core)
+                self._capture("set auto-solib-add off", analyse, core)
             except NoDevicesError:
-                self._capture("auto-solib-add on", analyse, core)
+                self._capture("set auto-solib-add on", analyse, core)
         except Exception as error:
             failures.record_failure(self.snapshot, _explained(error))
             self._recover_host_stacks()
         if core and self.snapshot.gpu_state != "captured":
             self.snapshot.warn("No GPU core was written, because cuda-gdb was attached to no GPU.")
 
+    @cached_property
+    def _debugger(self) -> Debugger:
+        self.snapshot.tools["cuda-gdb"] = version = version_of(self.program)
+        return Debugger(self.program, version)
+
     def _capture(self, setting: str, analyse: Callable[[Snapshot], object], core: Path | None) -> None:
-        snapshot = self.snapshot
-        with self._attached(setting) as attachment:
+        with ExitStack() as after_release, self._attached([setting], calls_driver=True) as attachment:
             session = attachment.session
-            try:
-                self._read_gpus(attachment)
-            finally:
-                self._read_host(attachment)
+            self._read_gpus(attachment)
+            self._read_host(session)
             with self._optional("The analysis did not finish while the target was paused"):
                 self._analyse(session, analyse)
-            if core and snapshot.gpu_state == "captured":
+            if core and self.snapshot.gpu_state == "captured":
                 with self._optional("No GPU core was written"):
                     self.progress("Writing the GPU core")
-                    write_core(session, core)
+                    request = CoreRequest(self.pid, core)
+                    request.write(session)
+                    after_release.callback(self._deliver, request)
+
+    def _deliver(self, request: CoreRequest) -> None:
+        with self._optional("The GPU core was not moved into place"):
+            request.deliver()
+
+    def _check_harmless(self, *, calls_driver: bool) -> None:
+        """Threads in state D come first, since one of them may hold the lock on the memory map."""
+        self.may_attach_again = False
+        if is_frozen(self.pid):
+            raise failures.suspended(self.pid)
+        if blocked := blocked_threads(self.pid):
+            raise failures.unstoppable(self.pid, [thread.id for thread in blocked])
+        if tracer := tracer_of(self.pid):
+            raise failures.already_traced(tracer)
+        if calls_driver and target.driver_libraries(self.pid) != [] and is_suspended(self.pid):
+            self.may_attach_again = True
+            raise failures.suspended(self.pid)
 
     @contextmanager
-    def _attached(self, *settings: str) -> Iterator[Attachment]:
-        if tracer := target.tracer_of(self.pid):
-            raise failures.already_traced(tracer)
+    def _attached(self, settings: list[str], *, calls_driver: bool) -> Iterator[Attachment]:
+        debugger = self._debugger
+        self._check_harmless(calls_driver=calls_driver)
         self.progress("Attaching cuda-gdb")
-        session = Session(self.program, self.ends_at, self.cancel, target.debugger_environment(self.pid))
-        self.sessions.append(session)
-        attachment = Attachment(session, self.pid)
+        attachment = Attachment(debugger, self.pid, settings, self.ends_at, self.cancel)
+        self.sessions.append(attachment.session)
         try:
-            session.prepare()
-            self.snapshot.tools["cuda-gdb"] = session.version
-            attachment.attach(*settings)
+            attachment.await_pause()
             yield attachment
         finally:
             self.snapshot.source = None
@@ -125,6 +146,7 @@ class _Capture:
                 self.progress("Detaching")
             if problem := attachment.release():
                 self.snapshot.warn(problem)
+            self.may_attach_again = attachment.stopped_every_thread
             self.snapshot.paused_seconds = round((self.snapshot.paused_seconds or 0) + attachment.paused_seconds, 3)
 
     def _read_gpus(self, attachment: Attachment) -> None:
@@ -149,24 +171,21 @@ class _Capture:
         with self._optional("The snapshot could not be saved during the pause"):
             self.save()
 
-    def _read_host(self, attachment: Attachment) -> None:
-        if attachment.is_ready:
-            with self._optional("Host stacks are missing or incomplete"):
-                self.progress("Reading host stacks")
-                read_host_stacks(attachment.session, self.snapshot)
-                self.save()
+    def _read_host(self, session: Session) -> None:
+        with self._optional("Host stacks are missing or incomplete"):
+            self.progress("Reading host stacks")
+            read_host_stacks(session, self.snapshot)
+            self.save()
 
     def _recover_host_stacks(self) -> None:
-        """When the CUDA attach took cuda-gdb down with it."""
-        was_attached = bool(self.snapshot.paused_seconds) and target.is_alive(self.pid)
         has_time = not self.cancel.is_set() and time.monotonic() < self.ends_at
-        if was_attached and has_time and not self.snapshot.host_threads:
+        if self.may_attach_again and has_time and is_alive(self.pid) and not self.snapshot.host_threads:
             with (
                 self._optional("Host stacks are missing"),
                 settings_without_driver(self.pid) as settings,
-                self._attached(*settings) as attachment,
+                self._attached(settings, calls_driver=False) as attachment,
             ):
-                self._read_host(attachment)
+                self._read_host(attachment.session)
 
     def _analyse(self, session: Session, analyse: Callable[[Snapshot], object]) -> None:
         """In a thread, which can be left behind when the time is up."""

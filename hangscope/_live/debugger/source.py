@@ -130,8 +130,11 @@ class DebuggerSource:
             if space.bank or address < parameters_offset(device.architecture):
                 return [in_bank]
             return [f"(@parameter {element}*){address:#x}", in_bank]
-        if space.kind == "global" and any(address in mapping for mapping in self._host_memory):
+        mapping = next((each for each in self._host_memory if address in each), None)
+        if space.kind == "global" and mapping:
             qualifiers.append("generic")  # pinned host memory is not the device's
+            if (mapping.start, len(mapping)) not in self._snapshot.host_visible:
+                self._snapshot.host_visible.append((mapping.start, len(mapping)))
         return [f"(@{qualifier} {element}*){address:#x}" for qualifier in qualifiers]
 
     def _thread_in(self, space: Space) -> Thread | None:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from hangscope._errors import HangscopeError
-from hangscope._live.evidence import read_environment
-from hangscope._live.evidence.procfs import mapped_files, read_stat, read_status, read_text
+from hangscope._live.evidence.procfs import mapped_files, read_status, read_text
+from hangscope._live.thread_states import is_alive
 
 DRIVER_LIBRARY = re.compile(r"/libcuda\.so[^/]*$")
 
@@ -20,24 +20,6 @@ def check_attachable(pid: int) -> None:
         raise HangscopeError(f"process {pid} is hangscope itself")
     if leader != pid:
         raise HangscopeError(f"{pid} is a thread of process {leader}", f"Attach to {leader}.")
-
-
-def thread_states(pid: int) -> set[str]:
-    """Of the threads that have not ended."""
-    states = set()
-    with suppress(OSError):
-        for task in os.listdir(f"/proc/{pid}/task"):
-            with suppress(OSError):
-                states.add(read_stat(f"/proc/{pid}/task/{task}").state)
-    return states - {"Z", "X"}
-
-
-def is_alive(pid: int) -> bool:
-    return bool(thread_states(pid))
-
-
-def tracer_of(pid: int) -> int | None:
-    return _status_number(pid, "TracerPid") or None
 
 
 def _status_number(pid: int, name: str) -> int | None:
@@ -66,15 +48,3 @@ def executable_is_here(pid: int) -> bool:
     with suppress(OSError):
         return link.samefile(link.readlink())
     return False
-
-
-def debugger_environment(pid: int) -> dict[str, str]:
-    """Ours, with the target's TMPDIR: the driver and cuda-gdb meet in that folder."""
-    ours, theirs = dict(os.environ), None
-    with suppress(OSError, HangscopeError):
-        theirs = read_environment(pid)
-    if theirs is not None and "TMPDIR" not in theirs:
-        ours.pop("TMPDIR", None)
-    elif theirs and os.path.isdir(theirs["TMPDIR"]):
-        ours["TMPDIR"] = theirs["TMPDIR"]
-    return ours
