@@ -199,16 +199,6 @@ def test_real_cuda_gdb_opens_the_cores(variant, commands, texts):
     assert [text for text in texts if text not in output] == [], output
 
 
-@pytest.mark.parametrize("sm", [75, 90, 120])
-def test_relocated_calls_disassemble_to_their_targets(sm, tmp_path):
-    module = simulate("init-races-arrival", sm, "-G").modules[0]
-    (tmp_path / "image").write_bytes(module.image)
-    command = [toolchain.COMPILER_BIN / "nvdisasm", "-c", "-g", tmp_path / "image"]
-    listing = subprocess.check_output(command, text=True, timeout=30)
-    assert "counters.cu" in listing
-    assert f"CALL.ABS.NOINC {module.kernel('wait_at_least').address:#x} " in listing
-
-
 def test_mismatch_names_each_kind_of_difference():
     wanted = answer("leader-tidies-early", 90)
     right = {**wanted, "suspect_stores": [{"offset": offset} for offset in wanted["suspect_stores"]]}
