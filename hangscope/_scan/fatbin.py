@@ -1,8 +1,8 @@
 """Walks fat binaries. cuobjdump is not used: it can stop part of the way through a library from another release."""
 
-import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import lz4.block
 import zstandard
@@ -12,8 +12,7 @@ from hangscope._errors import HangscopeError
 
 MAGIC = b"\x50\xed\x55\xba"
 MAX_IMAGE_BYTES = 400 * 2**20
-_HEADER = struct.Struct("<4s2xHQ")
-_ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
+_HEADER_SIZE, _ENTRY_SIZE = 16, 64
 _KINDS = {1: "ptx", 2: "cubin", 8: "ltoir"}
 _LZ4, _ZSTD, _ARCHITECTURE_SPECIFIC, _FAMILY_SPECIFIC = 0x2000, 0x8000, 0x100000, 0x200000
 _MAX_RATIO = 260  # lz4 cannot pass 255 to 1
@@ -35,6 +34,32 @@ class Entry(NamedTuple):
         return f"sm_{self.architecture}{suffix}"
 
 
+@cache
+def _header_layout() -> Any:
+    from construct import Bytes, Int16ul, Int64ul, Struct
+
+    return Struct("magic" / Bytes(4), "version" / Int16ul, "header_size" / Int16ul, "size" / Int64ul)
+
+
+@cache
+def _entry_layout() -> Any:
+    from construct import Int16ul, Int32ul, Int64ul, Padding, Struct
+
+    return Struct(
+        "kind" / Int16ul,
+        Padding(2),
+        "header_size" / Int32ul,
+        "padded_size" / Int64ul,
+        "packed_size" / Int32ul,
+        Padding(8),
+        "architecture" / Int32ul,
+        Padding(8),
+        "flags" / Int64ul,
+        Padding(8),
+        "unpacked_size" / Int64ul,
+    )
+
+
 def refusal(entry: Entry) -> str | None:
     if (size := max(entry.size, entry.stored_size)) > MAX_IMAGE_BYTES:
         return f"it claims {size >> 20:,} MiB, and the limit for an image is {MAX_IMAGE_BYTES >> 20} MiB"
@@ -51,25 +76,29 @@ def entries(read: Reader, start: int, end: int) -> Iterator[Entry]:
         if padding := len(ahead) - len(ahead.lstrip(b"\0")):
             at += padding
             continue
-        magic, header_size, size = _HEADER.unpack_from(ahead.ljust(_HEADER.size))
-        if magic != MAGIC or header_size < _HEADER.size:
+        header = _header_layout().parse(ahead.ljust(_HEADER_SIZE))
+        if header.magic != MAGIC or header.header_size < _HEADER_SIZE:
             raise _broken(at)
-        yield from _members(read, at, at + header_size, at + header_size + size, end)
-        at += header_size + size
+        first = at + header.header_size
+        yield from _members(read, at, first, first + header.size, end)
+        at = first + header.size
 
 
 def _members(read: Reader, container: int, at: int, end: int, limit: int) -> Iterator[Entry]:
     while at < end:
-        header = read(at, _ENTRY.size)
-        if len(header) < _ENTRY.size:
+        data = read(at, _ENTRY_SIZE)
+        if len(data) < _ENTRY_SIZE:
             raise _broken(at)
-        kind, header_size, padded_size, packed_size, architecture, flags, size = _ENTRY.unpack(header)
-        following = at + header_size + padded_size
-        if header_size < _ENTRY.size or following > min(end, limit):
+        header = _entry_layout().parse(data)
+        start = at + header.header_size
+        if header.header_size < _ENTRY_SIZE or start + header.padded_size > min(end, limit):
             raise _broken(at)
-        sizes = (min(packed_size, padded_size), size) if flags & (_LZ4 | _ZSTD) else (padded_size, padded_size)
-        yield Entry(container, _KINDS.get(kind, f"kind{kind}"), architecture, at + header_size, *sizes, flags)
-        at = following
+        sizes = header.padded_size, header.padded_size
+        if header.flags & (_LZ4 | _ZSTD):
+            sizes = min(header.packed_size, header.padded_size), header.unpacked_size
+        kind = _KINDS.get(header.kind, f"kind{header.kind}")
+        yield Entry(container, kind, header.architecture, start, *sizes, header.flags)
+        at = start + header.padded_size
 
 
 def unpack(read: Reader, entry: Entry) -> bytes:
