@@ -1,6 +1,6 @@
 """Measures `hangscope scan` on vendor code, for docs/scan.md. The wheels are installed for the run.
 
-    .venv/bin/python scripts/check_vendor_code.py [--keep FOLDER] [cublas] [nccl] [compiled] [speed]
+    .venv/bin/python scripts/check_vendor_code.py [--keep FOLDER] [CHECK...]
 
 It needs the compiler that scripts/install_toolchain.py installs, and no GPU. It exits with 1 if a check fails.
 """
@@ -26,9 +26,22 @@ SOURCES = Path(__file__).resolve().parent / "vendor"
 sys.path.insert(0, str(SOURCES.parent.parent / "tests"))
 import toolchain  # noqa: E402
 
-WHEELS = ("nvidia-cublas-cu12==12.4.5.8", "nvidia-nccl-cu12==2.27.3", "nvidia-cutlass==4.2.0.0", "triton==3.6.0")
+WHEELS = (
+    "nvidia-cublas-cu12==12.4.5.8",
+    "nvidia-nccl-cu12==2.32.7",
+    "nvidia-nvshmem-cu12==3.3.20",
+    "nvidia-cutlass==4.2.0.0",
+    "triton==3.6.0",
+)
 CUBLAS, NCCL = "nvidia/cublas/lib/libcublasLt.so.12", "nvidia/nccl/lib/libnccl.so.2"
-SPEED_TARGET = "sm_89"
+NVSHMEM = "nvidia/nvshmem/lib/libnvshmem_device.a"
+ONE_IMAGE_IN = 25
+SYMMETRIC_KERNELS = [
+    "AllGather_RailRing_LsaSTMC21",
+    "AlltoAll_LL21",
+    "RailA2A_LsaLD_avg_f8e4m321",
+    "RSxLD_AGxST_sum_f3221",
+]
 NCCL_FUNCTIONS = [
     *(
         f"ncclDevFunc_AllReduce_Sum_f32_{shape}_{protocol}v"
@@ -75,18 +88,21 @@ def report(title, document, holds):
     kernels = {(loop["source"], loop["image"], loop["kernel"]) for loop in loops}
     resolved = sum(loop["resolved"] for loop in loops)
     reasons = Counter(reason for loop in loops for reason in loop["unresolved"])
-    # A call is not followed where its target is a pointer; every other such reason is a gap in the opcode table.
-    holds = (
-        holds and document["complete"] and not any(r.startswith("result of") and r != "result of CALL" for r in reasons)
-    )
+    holds = holds and document["complete"] and not document["new_warnings"]
     print(
         f"{'ok' if holds else 'FAILED'}: {title}: "
         f"{len(loops)} waits in {len(kernels)} of {document['functions']} functions, "
-        f"{resolved} resolved ({resolved / max(1, len(loops)):.0%}), {len(document['races'])} races, "
+        f"{resolved} resolved ({resolved / max(1, len(loops)):.0%}), {document['new_warnings']} warnings, "
         f"{len(document['skipped'])} skipped; unresolved: {dict(reasons)}",
         flush=True,
     )
     return holds
+
+
+def knows_every_opcode(document):
+    """A call is not followed where its target is a pointer; every other such reason is a gap in the opcode table."""
+    reasons = {reason for loop in document["spin_loops"] for reason in loop["unresolved"]}
+    return not any(reason.startswith("result of") for reason in reasons - {"result of CALL"})
 
 
 def exactly_those_wait(document, names):
@@ -116,24 +132,49 @@ def nccl(vendor, scratch):
     return report("NCCL, sm_90", document, exactly_those_wait(document, NCCL_FUNCTIONS))
 
 
+def symmetric(vendor, scratch):
+    document = scan(vendor / NCCL, "--arch=sm_90", *(f"--kernel={name}" for name in SYMMETRIC_KERNELS))
+    loops = document["spin_loops"]
+    aborts = {(loop["kernel"], flag) for loop in loops for flag in loop["abort_checks"]}
+    awaits_no_abort = bool(aborts) and aborts.isdisjoint((loop["kernel"], loop["address"]) for loop in loops)
+    return report(
+        "NCCL's symmetric kernels", document, exactly_those_wait(document, SYMMETRIC_KERNELS) and awaits_no_abort
+    )
+
+
+def nvshmem(vendor, scratch):
+    document = scan(vendor / NVSHMEM, "--arch=sm_90")
+    return report("NVSHMEM, sm_90", document, any(loop["kind"] == "lock" for loop in document["spin_loops"]))
+
+
 def compiled(vendor, scratch):
     cutlass = ("-std=c++17", "--expt-relaxed-constexpr", "-DNDEBUG", f"-I{vendor}/cutlass_library/source/include")
     builds = [(family, sm, ()) for family in ("cub", "groups") for sm in ("80", "90", "120")]
-    for family, sm, flags in [*builds, *(("cutlass", sm, (f"-DSM={sm[:2]}", *cutlass)) for sm in ("80", "90a"))]:
+    for family, sm, flags in [
+        *builds,
+        *(("cutlass", sm, (f"-DSM={sm.rstrip('a')}", *cutlass)) for sm in ("80", "90a", "100a")),
+    ]:
         (scratch / family).mkdir(exist_ok=True)
         shutil.copy(toolchain.cubin(SOURCES / f"{family}.cu", sm, *flags), scratch / family / f"{sm}.cubin")
     environment = os.environ | {"PYTHONPATH": str(vendor), "TRITON_CACHE_DIR": str(scratch / "triton")}
     subprocess.run([sys.executable, SOURCES / "triton_kernels.py"], env=environment, check=True)
     documents = {family: scan(scratch / family) for family in WAITING_KERNELS}
     results = [
-        report(name, found, exactly_those_wait(found, WAITING_KERNELS[name])) for name, found in documents.items()
+        report(name, found, exactly_those_wait(found, WAITING_KERNELS[name]) and knows_every_opcode(found))
+        for name, found in documents.items()
     ]
     return all(results)
 
 
 def speed(vendor, scratch):
     """CPU time, which a busy machine disturbs less than it does the clock."""
-    cubins = list(extract(vendor / CUBLAS, lambda image: image.entry.target == SPEED_TARGET, scratch / "speed"))
+    library = vendor / CUBLAS
+    images = images_in_file(library, str(library), may_be_text=False)
+    by_size = sorted(
+        (image for image in images if image.entry.architecture >= nvdisasm.OLDEST_ARCHITECTURE),
+        key=lambda image: image.entry.size,
+    )
+    cubins = list(extract(library, set(by_size[ONE_IMAGE_IN // 2 :: ONE_IMAGE_IN]).__contains__, scratch / "speed"))
 
     def cpu_seconds():
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -145,16 +186,16 @@ def speed(vendor, scratch):
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(disassemble, cubins))
     alone = cpu_seconds() - start
-    document = scan(vendor / CUBLAS, f"--arch={SPEED_TARGET}")
+    document = scan(scratch / "speed")
     both = cpu_seconds() - start - alone
     print(f"{len(cubins)} images: nvdisasm {alone:.0f} s, scan {both:.0f} s of CPU time: {both / alone:.2f} times")
-    return report(f"libcublasLt.so.12, {SPEED_TARGET}", document, bool(document["spin_loops"]))
+    return report("a sample of libcublasLt.so.12", document, bool(document["spin_loops"]))
 
 
 def main():
-    checks = {check.__name__: check for check in (cublas, nccl, compiled, speed)}
+    checks = {check.__name__: check for check in (cublas, nccl, symmetric, nvshmem, compiled, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("checks", nargs="*", metavar="CHECK", help="default: all")
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"{', '.join(checks)}; default: all")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="install the wheels here, or reuse those that are")
     arguments = parser.parse_args()
     if not set(arguments.checks) <= set(checks):

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from hangscope._errors import HangscopeError
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -29,19 +31,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--jobs", metavar="N", type=_count, help="worker processes (default: one for each core)")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
-    parser.add_argument("--exit-code", action="store_true", help="exit with 3 if a race is flagged")
+    parser.add_argument("--exit-code", action="store_true", help="exit with 3 if there is a warning not accepted")
+    parser.add_argument("--baseline", metavar="FILE", type=Path, help="accept the warnings that this file lists")
+    parser.add_argument("--write-baseline", metavar="FILE", type=Path, help="accept every warning, and list them here")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from hangscope._report.templating import render_text
+    from hangscope._scan.baseline import Baseline, baseline_of, mark_accepted, read_baseline, write_baseline
     from hangscope._scan.document import scan
     from hangscope._scan.model import Filters
 
+    baseline = read_baseline(arguments.baseline) if arguments.baseline else Baseline()
+    if arguments.write_baseline:
+        _check_replaceable(arguments.write_baseline)
     filters = Filters(tuple(arguments.arch), tuple(arguments.kernel))
     with _progress_bar() as progress:
         document = scan(arguments.paths, filters, arguments.jobs, progress)
+    if arguments.write_baseline:
+        baseline = baseline_of(document)
+    mark_accepted(document, baseline)
     print(json.dumps(document) if arguments.json else render_text("scan.txt.j2", **document).rstrip())
-    return 3 if document["races"] and arguments.exit_code else 0
+    if arguments.write_baseline:
+        write_baseline(arguments.write_baseline, baseline)
+    return 3 if document["new_warnings"] and arguments.exit_code else 0
+
+
+def _check_replaceable(path: Path) -> None:
+    """Before the scan, which can be long. Only an earlier baseline is written over."""
+    from hangscope._scan.baseline import read_baseline
+
+    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise HangscopeError(f"cannot write {path}: it is not a file in a folder that exists")
+    if path.exists() and path.stat().st_size:
+        try:
+            read_baseline(path)
+        except HangscopeError as error:
+            raise HangscopeError(f"{error}, so it is not written over", "Name another file.") from error
 
 
 def _targets(text: str) -> list[str]:
@@ -60,10 +86,15 @@ def _count(text: str) -> int:
 @contextmanager
 def _progress_bar() -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress, TextColumn, TimeElapsedColumn
 
     # No refreshing thread, as the workers are forked.
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, auto_refresh=False, disable=not sys.stderr.isatty()) as bar:
+    columns = *Progress.get_default_columns(), TextColumn("left,"), TimeElapsedColumn(), TextColumn("so far")
+    is_hidden = not sys.stderr.isatty()
+    # Jobs end seconds apart, so the time left is judged from minutes.
+    with Progress(
+        *columns, console=console, transient=True, auto_refresh=False, disable=is_hidden, speed_estimate_period=600
+    ) as bar:
         task = bar.add_task("Scanning", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import gcd
 
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
-from hangscope._sass.address import may_overlap
+from hangscope._sass.address import Parts, may_overlap, share_a_base
 from hangscope._sass.expression import Expr
 from hangscope._sass.kernel import Kernel
 from hangscope._sass.logic import tests_in
@@ -14,8 +15,10 @@ from hangscope._sass.spin import Poll, SpinLoop
 
 @dataclass(frozen=True)
 class Race:
+    """A store that can undo what a poll waits for."""
+
     store: Access
-    increment: Access
+    increment: Access | None  # None where the word is a flag
     poll: Access
 
 
@@ -27,7 +30,7 @@ def find_races(kernel: Kernel) -> Iterator[Race]:
         for poll in spin.polls:
             increments = list(_aliases(kernel, poll, lambda write: write.increments))
             for store in _aliases(kernel, poll, _resets) if increments else ():
-                if store not in seen:
+                if store not in seen and not _unlocks(kernel, store):
                     racing = [found for found in increments if _can_race(kernel, store, found, spin, poll)]
                     if racing:
                         seen.add(store)
@@ -86,15 +89,44 @@ def _resets(write: Access) -> bool:
     return is_fixed and (write.kind == "store" or write.operation == "EXCH")
 
 
+def _unlocks(kernel: Kernel, store: Access) -> bool:
+    """It gives back a word that the thread took with a compare-and-swap or an exchange."""
+    assert store.address
+    freed = kernel.parts(store.address)
+    for taker in kernel.program.accesses:
+        if taker.operation in ("CAS", "EXCH") and taker.results and taker.address and taker.value is not store.value:
+            taken = kernel.parts(taker.address)
+            is_same_field = share_a_base(freed, taken) and freed.offset == taken.offset
+            is_same_word = is_same_field or taker.address is store.address
+            if is_same_word and not taker.only_reads and kernel.leads_to(taker.site, store.site):
+                return True
+    return False
+
+
 def _aliases(kernel: Kernel, poll: Poll, wanted: Callable[[Access], bool]) -> Iterator[Access]:
-    if poll.access.space == "global":
-        for write in filter(wanted, kernel.writes):
-            if (
-                write.space == "global"
-                and write.address
-                and may_overlap(kernel.parts(poll.address), kernel.parts(write.address), write.size)
+    if poll.access.space != "global":
+        return
+    polled = kernel.parts(poll.address)
+    for write in filter(wanted, kernel.writes):
+        if write.space == "global" and write.address:
+            written = kernel.parts(write.address)
+            if may_overlap(polled, written, write.size) and not _lie_apart(
+                polled, poll.access.size, written, write.size
             ):
                 yield write
+
+
+def _lie_apart(first: Parts, first_size: int, second: Parts, second_size: int) -> bool:
+    """They are different fields of a record, or in regions of a buffer that different parameters place."""
+    stride = gcd(*(x.signed(weight) for parts in (first, second) for weight in parts.index.values()))
+    if stride and first_size <= (second.offset - first.offset) % stride <= stride - second_size:
+        return True
+    # In one region, an index only adds, so a field that lies before an array is not in it.
+    for field, size, array in ((first, first_size, second), (second, second_size, first)):
+        if field.index.items() < array.index.items() and field.offset + size <= array.offset:
+            return True
+    starts = [{term for term in parts.index if term.flags == x.PARAMETER} for parts in (first, second)]
+    return bool(starts[0] - starts[1] and starts[1] - starts[0])
 
 
 def _can_race(kernel: Kernel, store: Access, increment: Access, spin: SpinLoop, poll: Poll) -> bool:

@@ -4,7 +4,7 @@ import re
 
 from hangscope._sass.flow import Block, Flow, Loop, is_conditional
 from hangscope._sass.instruction import Instruction
-from hangscope._sass.results import PREDICATES, destinations, registers_read
+from hangscope._sass.results import PREDICATES, destinations, is_bulk, registers_read
 
 # Volatile leaves no mark on a shared load, so a plain load can poll too, but only in a short loop.
 LONGEST_WEAK_LOOP = 200
@@ -51,7 +51,7 @@ def possible_polls(loop: Loop) -> list[Instruction]:
 
 def _follow(block: Block, marked: set[str], reads: set[Instruction]) -> set[str]:
     for instruction in block.instructions:
-        if instruction in reads or (marked and _reads(instruction, marked)):
+        if instruction in reads or (marked and not is_bulk(instruction.opcode) and _reads(instruction, marked)):
             marked.update(destinations(instruction)[0], _HIDDEN_RESULTS.get(instruction.opcode, ()))
         elif marked and not instruction.guard:
             marked.difference_update(destinations(instruction)[0])

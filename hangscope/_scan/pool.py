@@ -5,8 +5,10 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from hangscope._errors import HangscopeError
 from hangscope._scan.model import Filters, Job, Outcome
@@ -15,6 +17,7 @@ from hangscope._scan.worker import do_job
 Progress = Callable[[int, int], None]  # bytes done, of all
 # The matcher makes millions of small objects that live long, and collecting at the usual pace doubles its time.
 _OBJECTS_BETWEEN_COLLECTIONS = 300_000
+_SECONDS_BETWEEN_UPDATES = 1
 
 
 def run_jobs(jobs: list[Job], filters: Filters, workers: int | None, progress: Progress) -> list[Outcome]:
@@ -26,10 +29,15 @@ def run_jobs(jobs: list[Job], filters: Filters, workers: int | None, progress: P
         futures = {pool.submit(_do_interruptibly, job, filters): job for job in largest_first}
         done, total = 0, sum(job.weight for job in jobs)
         progress(done, total)
-        outcomes = {}
-        for future in as_completed(futures):
-            outcomes[futures[future]] = future.result()
-            done += futures[future].weight
+        outcomes: dict[Job, Outcome] = {}
+        ended: SimpleQueue[Future[Outcome]] = SimpleQueue()
+        for future in futures:
+            future.add_done_callback(ended.put)
+        while len(outcomes) < len(futures):
+            with suppress(Empty):
+                future = ended.get(timeout=_SECONDS_BETWEEN_UPDATES)
+                outcomes[futures[future]] = future.result()
+                done += futures[future].weight
             progress(done, total)
         return [outcomes[job] for job in jobs]
     except BrokenProcessPool as error:

@@ -9,13 +9,16 @@ from hangscope._sass.describe import describe, describe_address, unresolved_in
 from hangscope._sass.kernel import Kernel
 from hangscope._sass.race import find_races
 from hangscope._sass.spin import Poll, SpinLoop
+from hangscope._scan.flags import find_flag_races
+from hangscope._scan.hoisted import hoisted_polls
 from hangscope._scan.model import Record
+from hangscope._scan.waits import listed_waits
 
 
 def spin_loop_records(kernel: Kernel) -> list[Record]:
     """A function is analysed once for each call, and its loop is listed once, with what the other calls wait for."""
     records: dict[tuple[object, ...], Record] = {}
-    for spin in (spin for spin in kernel.spin_loops if not spin.is_counted):
+    for spin in listed_waits(kernel):
         header = spin.loop.header
         for poll in spin.polls:
             inner_calls = kernel.flow.block_of[poll.access.site].calls[len(header.calls) :]
@@ -33,13 +36,26 @@ def spin_loop_records(kernel: Kernel) -> list[Record]:
     return sorted(records.values(), key=lambda record: (record["function"] != kernel.flow.root.name, record["offset"]))
 
 
+def hoisted_records(kernel: Kernel) -> list[Record]:
+    records = {}
+    for spin in hoisted_polls(kernel):
+        [poll] = spin.polls
+        record = {**_place(kernel, poll.access), **_wait(kernel, poll), **_loop(kernel, spin, poll), "other_calls": []}
+        records[record["function"], record["offset"]] = record | {"kind": "hoisted"}
+    return list(records.values())
+
+
 def race_records(kernel: Kernel) -> Iterator[Record]:
-    for race in find_races(kernel):
+    counters = list(find_races(kernel))
+    stores = {race.store for race in counters}
+    flags = [race for race in find_flag_races(kernel, listed_waits(kernel)) if race.store not in stores]
+    for race in counters + flags:
         assert race.poll.address
         yield {
             **_place(kernel, race.store),
+            "kind": "counter" if race.increment else "flag",
             "address": describe_address(kernel.program, race.poll.address),
-            "increment": _place(kernel, race.increment),
+            "increment": race.increment and _place(kernel, race.increment),
             "poll": _place(kernel, race.poll),
             "after_wait": kernel.leads_to(race.poll.site, race.store.site),
         }
@@ -83,7 +99,7 @@ def _loop(kernel: Kernel, spin: SpinLoop, poll: Poll) -> Record:
     increments = (write for write in kernel.writes if write.increments and write.address is poll.address)
     increment = next((write for write in increments if kernel.leads_to(write.site, wait)), None)
     return {
-        "kind": "mbarrier" if poll.access.kind == "try-wait" else "lock" if kernel.is_lock(poll) else "poll",
+        "kind": _kind(kernel, poll),
         "space": poll.access.space,
         "size": poll.access.size,
         "loop_offset": spin.loop.header.instructions[0].offset,
@@ -91,3 +107,9 @@ def _loop(kernel: Kernel, spin: SpinLoop, poll: Poll) -> Record:
         "timeout": spin.bound and ("traps" if spin.bound.traps else "gives up"),
         "abort_checks": [describe_address(kernel.program, check.address) for check in spin.abort_checks],
     }
+
+
+def _kind(kernel: Kernel, poll: Poll) -> str:
+    if poll.access.kind == "try-wait":
+        return "mbarrier"
+    return "lock" if kernel.is_lock(poll) else "poll"

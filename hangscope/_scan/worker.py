@@ -13,12 +13,14 @@ from hangscope._sass.listing import MAX_INSTRUCTIONS, Function, original_name, p
 from hangscope._sass.names import demangle
 from hangscope._sass.nvdisasm import disassemble
 from hangscope._sass.screen import may_spin
-from hangscope._sass.slicing import blank_irrelevant
 from hangscope._scan import fatbin
 from hangscope._scan.budget import Budget
+from hangscope._scan.copies import add_copies, originals_of_copies
+from hangscope._scan.hoisted import idle_loops
 from hangscope._scan.images import reader
 from hangscope._scan.model import Filters, FunctionResult, Job, Outcome, Record
-from hangscope._scan.records import race_records, spin_loop_records
+from hangscope._scan.records import hoisted_records, race_records, spin_loop_records
+from hangscope._scan.slicing import blank_irrelevant
 
 SHARE_BYTES = 12 * 2**20
 _LONGEST_LINE = 2**16
@@ -49,7 +51,13 @@ def _scan_cubin(cubin: Cubin, share: int, filters: Filters, outcome: Outcome) ->
     chosen = [section for section in cubin.every_section if filters.takes_function(section.name)]
     starts = accumulate((section.size for section in chosen), initial=0)
     mine = [section for section, start in zip(chosen, starts, strict=False) if start // SHARE_BYTES == share]
-    library = _with_callees(cubin, mine)
+    originals = originals_of_copies(cubin, mine)
+    _scan_sections(cubin, [section for section in mine if section.name not in originals], outcome)
+    add_copies(outcome, originals)
+
+
+def _scan_sections(cubin: Cubin, sections: list[CodeSection], outcome: Outcome) -> None:
+    library = _with_callees(cubin, sections)
     budget = Budget()
     budget.allow_for(sum(len(function.instructions) for function in library.functions.values()))
     followed: set[str] = set()
@@ -57,7 +65,7 @@ def _scan_cubin(cubin: Cubin, share: int, filters: Filters, outcome: Outcome) ->
     for name in library.functions:
         printed.setdefault(name if name in cubin.sections else original_name(name), []).append(name)
     for symbol, is_kernel in sorted(
-        {section.name: section.is_kernel for section in mine}.items(), key=lambda pair: not pair[1]
+        {section.name: section.is_kernel for section in sections}.items(), key=lambda pair: not pair[1]
     ):
         if symbol not in printed:
             outcome.skip("nvdisasm printed no code for it", symbol)
@@ -116,15 +124,20 @@ def _scan_function(
         with budget.spending():
             flow = Flow(function, library.find)
             result.callees = {block.instructions[0].function for block in flow.blocks} - {name}
-            if may_spin(flow):
-                blank_irrelevant(flow)
+            if (may_spin(flow) or idle_loops(flow)) and blank_irrelevant(flow):
                 kernel = Kernel(flow)
-                result.spin_loops, result.races = spin_loop_records(kernel), list(race_records(kernel))
+                result.spin_loops = spin_loop_records(kernel) + hoisted_records(kernel)
+                result.races = list(race_records(kernel))
     except (HangscopeError, RecursionError) as error:
         outcome.skip(error if isinstance(error, HangscopeError) else "its expressions nest too deeply", name)
         return set()
+    except Exception as error:  # one odd function must not cost the scan of a whole library
+        outcome.skip(f"the matcher failed on it ({type(error).__name__}: {error})", name)
+        return set()
     if any(block.end == "call" and has_no_target(block.instructions[-1]) for block in flow.blocks):
         outcome.skip("the listing does not say what it calls; scan the cubin, or nvdisasm's text", name)
+    if any(block.end == "switch" for block in flow.blocks) and function.blind_jumps:
+        outcome.skip("the listing does not say where its jump table leads; scan the cubin, or nvdisasm's text", name)
     if result.spin_loops:
         image = outcome.image
         origin: Record = {"kernel": name, "demangled": demangle(name)}

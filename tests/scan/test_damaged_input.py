@@ -48,7 +48,7 @@ def scan_text(path, text):
     path.write_text(text, errors="replace")
     outcome = do_job(Job(Image(path, "text", "text")), Filters())
     assert outcome.functions or outcome.skipped
-    assert not any("time limit" in item["reason"] for item in outcome.skipped)
+    assert not any(re.search("time limit|matcher failed", item["reason"]) for item in outcome.skipped)
     return outcome
 
 
