@@ -36,6 +36,6 @@ def _renamed(result: FunctionResult, name: str) -> FunctionResult:
         places = {key: moved(value) for key, value in record.items() if isinstance(value, dict)}
         return record | places | ({"function": name} if record["function"] == result.name else {})
 
-    kernel = {"kernel": name, "demangled": demangle(name)} if result.spin_loops else {}
+    kernel = {"kernel": name, "demangled": demangle(name)}
     loops, races = ([moved(record) | kernel for record in records] for records in (result.spin_loops, result.races))
     return FunctionResult(name, result.is_kernel, result.callees, loops, races)

@@ -138,7 +138,7 @@ def _scan_function(
         outcome.skip("the listing does not say what it calls; scan the cubin, or nvdisasm's text", name)
     if any(block.end == "switch" for block in flow.blocks) and function.blind_jumps:
         outcome.skip("the listing does not say where its jump table leads; scan the cubin, or nvdisasm's text", name)
-    if result.spin_loops:
+    if result.spin_loops or result.races:
         image = outcome.image
         origin: Record = {"kernel": name, "demangled": demangle(name)}
         origin |= {"source": image.source, "image": image.name, "arch": target}
