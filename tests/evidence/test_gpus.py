@@ -51,3 +51,9 @@ def test_the_rest_is_gathered_without_nvml(nvml, start, variable, value, reason)
     assert reason in evidence["gpus"]["absent"]
     assert evidence["process"]["value"]["pid"] == pid
     assert len(evidence["threads"]["value"]) == 1
+
+
+def test_the_jobs_python_path_does_not_reach_the_probe(nvml, tmp_path):
+    (tmp_path / "json.py").write_text("raise SystemExit('the job has a json.py of its own')")
+    nvml.setenv("PYTHONPATH", str(tmp_path))
+    assert query_gpus(60, samples=1)["incomplete"] is None

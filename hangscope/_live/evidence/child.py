@@ -1,7 +1,7 @@
 """Runs a command that may never return."""
 
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,8 +16,10 @@ class Outcome(NamedTuple):
     errors: str
 
 
-def run_within(command: Sequence[str], seconds: float) -> Outcome:
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+def run_within(command: Sequence[str], seconds: float, environment: Mapping[str, str] | None = None) -> Outcome:
+    child = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment
+    )
     try:
         output, errors = child.communicate(timeout=seconds)
         return Outcome(child.returncode, output.decode(errors="replace"), errors.decode(errors="replace"))

@@ -1,6 +1,7 @@
 """Asks NVML about the GPUs, from a child process, since a call can block for good on a wedged driver."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ _PROBE = Path(__file__).with_name("nvml_probe.py")
 
 def query_gpus(deadline: float, *, samples: int = 3) -> dict[str, Any]:
     """What NVML told within `deadline` seconds. Raises HangscopeError if that names no GPU."""
-    outcome = run_within([sys.executable, str(_PROBE), str(samples), str(deadline)], deadline)
+    outcome = run_within([sys.executable, str(_PROBE), str(samples), str(deadline)], deadline, _probe_environment())
     state: dict[str, Any] = {"devices": []}
     call = failure = None
     # The last piece is empty, or a line that was cut short.
@@ -29,3 +30,10 @@ def query_gpus(deadline: float, *, samples: int = 3) -> dict[str, Any]:
     if not state["devices"]:
         raise HangscopeError(failure or "the NVIDIA driver sees no GPU")
     return state | {"incomplete": failure}
+
+
+def _probe_environment() -> dict[str, str]:
+    """A job's PYTHONPATH can hide Python's own modules. The probe needs only the part that holds pynvml, if any."""
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    needed = [folder for folder in folders if folder and os.path.isfile(os.path.join(folder, "pynvml.py"))]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(needed)}

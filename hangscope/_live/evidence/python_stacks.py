@@ -16,6 +16,10 @@ _MOST_TRIES = 4  # the frames of a thread that runs can change while they are re
 _LASTING_FAILURE = re.compile(r"find python version|Permission|Unsupported version", re.IGNORECASE)
 
 
+def find_py_spy() -> str | None:
+    return shutil.which("py-spy", path=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")]))
+
+
 def python_stacks(pid: int, seconds: float) -> list[dict[str, Any]]:
     return [
         {
@@ -32,7 +36,7 @@ def python_stacks(pid: int, seconds: float) -> list[dict[str, Any]]:
 
 
 def _dump(pid: int, seconds: float) -> str:
-    py_spy = shutil.which("py-spy", path=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")]))
+    py_spy = find_py_spy()
     if py_spy is None:
         raise HangscopeError("py-spy is not installed", "pip install py-spy")
     ends_at = time.monotonic() + seconds
