@@ -15,6 +15,7 @@ from pathlib import Path
 from hangscope._cli.attach_many import describe, quiet_capture
 from hangscope._cli.console import stop_on_signal
 from hangscope._errors import HangscopeError
+from hangscope._live.debugger import wait_until_released
 from hangscope._live.evidence import look_for_ras
 from hangscope._live.launchers import lines
 from hangscope._live.launchers.slurm import job_pids
@@ -132,4 +133,7 @@ def _parse_arguments() -> argparse.Namespace:
 
 
 if __name__ == "__main__":
-    _Node(_parse_arguments()).run()
+    try:
+        _Node(_parse_arguments()).run()
+    finally:
+        wait_until_released()  # Slurm, for one, kills whatever a task leaves behind

@@ -26,8 +26,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 MailProg=/bin/true
-NodeName=north NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 CPUs=8
-NodeName=south NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 CPUs=8
+NodeName=north NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 CPUs=32
+NodeName=south NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 CPUs=32
 PartitionName=all Nodes=north,south Default=YES State=UP
 """
 

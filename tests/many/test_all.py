@@ -73,7 +73,7 @@ def test_no_pause_runs_no_debugger_and_one_rank_is_asked_for_the_ras_report(sand
     assert [(each["gpu_state"], each["paused_seconds"]) for each in captures] == [("unknown", None)] * 3
     stored = [open_snapshot(path).evidence for path in sorted((sandbox.bench.folder / "ranks").iterdir())]
     assert sum("communicators" in each.get("nccl_ras", {}).get("value", "") for each in stored) == 1
-    assert not list(sandbox.bench.folder.glob("attaches.*"))
+    assert not any("cuda-gdb" in each["tools"] for each in captures)
 
 
 def test_with_no_gpu_process_it_says_so_and_leaves_nothing(sandbox):

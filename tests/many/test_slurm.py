@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import signal
+import sys
 from contextlib import closing
 
 import pytest
@@ -11,6 +12,15 @@ from many.cluster import start_cluster
 from many.sandbox import Sandbox
 from toolchain import HANGSCOPE, hangscope_json
 from watch.jobs import JOB, Bench, cores, until
+
+# It runs `-m MODULE ...`, and does not wait the usual half minute for a detach.
+IMPATIENT_PYTHON = f"""#!{sys.executable}
+import runpy, sys
+from hangscope._live.debugger import attachment
+attachment._DETACH_SECONDS = 0
+del sys.argv[:2]
+runpy.run_module(sys.argv[0], run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +87,24 @@ def test_an_interrupt_reaches_no_debugger_and_what_was_read_still_arrives(cluste
     command.finish()
     [arrived], [kept] = (tmp_path / "ranks").iterdir(), left_on_nodes(cluster, job)
     assert arrived.read_bytes() == kept.read_bytes() and str(kept.parent) in command.said
+    assert srun.ask("ping") == "alive"
+
+
+def test_a_task_outlives_hangscope_while_its_debugger_is_busy(cluster, tmp_path):
+    """Slurm would kill the cuda-gdb that a task leaves behind, in the middle of a call in the target."""
+    hold, python = tmp_path / "hold", tmp_path / "python"
+    hold.touch()
+    python.write_text(IMPATIENT_PYTHON)
+    python.chmod(0o755)
+    srun, job, _ = submit(cluster, "tensorrt", None, HOLD_ATTACH=str(hold), ATTACH_ERROR="10")
+    command = cluster.start("env", "--default-signal=INT", *attach(job, tmp_path / "ranks"), "--node-python", python)
+    assert srun.stdout.readline() == "attaching\n"
+    os.killpg(command.pid, signal.SIGINT)
+    assert "is busy and still attached" in command.finish() and "left to end by itself" in command.said
+    steps = ("squeue", "--noheader", "--steps", f"--jobs={job}", "--format=%j")
+    assert "hangscope" in cluster.run(*steps)[0] and cluster.pids_named("cuda-gdb")
+    hold.unlink()
+    until(lambda: "hangscope" not in cluster.run(*steps)[0])
     assert srun.ask("ping") == "alive"
 
 
