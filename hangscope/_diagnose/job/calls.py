@@ -48,8 +48,10 @@ def _add_collective(graph: Graph, group: Group, wait: Wait) -> None:
     is_mismatched = _blame_mismatch(graph, group, wait)
     if wait.waiters[0].facts.records[group.ledger].hides_failures:
         wait.has_failed = bool(done) and bool(wait.blockers)
-    elif done and not is_mismatched and _settle_overtaken(graph, group, wait, done):
-        return
+    else:
+        _set_aside_stale(graph, group, wait)
+        if done and not is_mismatched and _settle_overtaken(graph, group, wait, done):
+            return
     if not wait.blockers and not is_mismatched:
         _look_further(graph, group, wait)
     graph.add(wait)
@@ -77,6 +79,16 @@ def _sort_members(group: Group, wait: Wait) -> dict[Rank, int]:
         else:
             wait.queued.append(rank)
     return done
+
+
+def _set_aside_stale(graph: Graph, group: Group, wait: Wait) -> None:
+    """A record is older than the others if they have finished a call that needed its rank, and that it lacks."""
+    assert wait.standing
+    passed = max((call.number for call in wait.standing.recent if not _ROOTED.fullmatch(call.operation)), default=0)
+    stale = {rank for rank in wait.absent if 0 < (group.counts(rank, wait.standing.local_id) or (0,))[0] < passed}
+    wait.queued += [rank for rank in wait.absent if rank in stale]
+    wait.absent = [rank for rank in wait.absent if rank not in stale]
+    graph.has_moved |= bool(stale)
 
 
 def _signature(call: Call) -> tuple[object, ...]:

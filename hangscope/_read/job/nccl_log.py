@@ -198,10 +198,10 @@ def _signature(call: Call) -> tuple[object, ...]:
 
 def _record(process: _Process, finished: dict[str, int]) -> Record:
     record = Record(is_inferred=True)
-    for communicator in process.communicators:
+    for order, communicator in enumerate(process.communicators):
         if not (name := communicator.name):
             continue
-        standing = Standing(name, "nccl-log", size=communicator.size, place=communicator.place)
+        standing = Standing(name, "nccl-log", size=communicator.size, place=communicator.place, local_id=order)
         standing.entered, standing.finished = communicator.launches, min(finished[name], communicator.launches)
         pending = (call for own, call in process.launches if own is communicator and call.number > finished[name])
         first = next(pending, None) if communicator.is_ready else Call("ncclCommInitRank", 0, process.count + 1)

@@ -221,7 +221,7 @@ def _give_rank(facts: RankFacts, member: _Member, is_world: bool) -> None:
 def _add_standings(name: str, communicator: _Communicator, own: list[tuple[RankFacts, _Member]]) -> None:
     tallies = [member.counts for _, member in own if member.counts]
     common = {kind: min(counts.get(kind, 0) for counts in tallies) for kind in (tallies[0] if tallies else ())}
-    finished = sum(common.values())
+    finished, furthest = sum(common.values()), max((sum(counts.values()) for counts in tallies), default=0)
     for facts, member in own:
         record = facts.records.setdefault("ras", Record(is_inferred=True))
         standing = Standing(name, "ras", size=communicator.size, place=member.place)
@@ -230,6 +230,9 @@ def _add_standings(name: str, communicator: _Communicator, own: list[tuple[RankF
             further = [kind for kind, count in member.counts.items() if count > common.get(kind, 0)]
             standing.entered, standing.finished = sum(member.counts.values()), finished
             standing.pending = (Call(further[0] if len(further) == 1 else "", finished + 1),) if further else ()
+        # The lost member's count is not known, so those that are not behind may all be waiting for it.
+        if member.counts and len(tallies) < len(own) and standing.entered == furthest:
+            facts.signs.append(Sign("waiting"))
 
 
 def _compare_with_usual(
