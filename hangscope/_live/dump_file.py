@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hangscope._errors import HangscopeError
 from hangscope._live.dump_settings import name_pattern
-from hangscope._live.evidence.procfs import read_status
-from hangscope._live.processes import open_files, shares_mounts
+from hangscope._live.evidence.procfs import open_files, read_status
+from hangscope._live.processes import shares_mounts
 from hangscope._read.core_file import CoreFile
 from hangscope._read.files import kind_of
 

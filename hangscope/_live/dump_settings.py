@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hangscope._errors import HangscopeError
 from hangscope._live.evidence.environment import read_environment
-from hangscope._live.processes import parent_of
+from hangscope._live.evidence.procfs import parent_of
 
 ENABLE = "CUDA_ENABLE_USER_TRIGGERED_COREDUMP"
 PIPE, FILE, FLAGS = "CUDA_COREDUMP_PIPE", "CUDA_COREDUMP_FILE", "CUDA_COREDUMP_GENERATION_FLAGS"

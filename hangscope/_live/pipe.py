@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from hangscope._errors import HangscopeError
 from hangscope._live.dump_settings import DumpSettings, name_pattern, read_settings
-from hangscope._live.processes import open_files
+from hangscope._live.evidence.procfs import open_files
 
 COST = (
     "A dump through the pipe costs the process its CUDA context: even with skip_abort, "

@@ -11,6 +11,7 @@ from typing import Any
 from hangscope._errors import HangscopeError
 from hangscope._files import atomic_write
 from hangscope._live.baseline import record_baseline
+from hangscope._live.driver import driver_version, ignores_skip_abort
 from hangscope._live.dump_file import DumpFinder, has_every_section
 from hangscope._live.dump_settings import ENABLE, FILE, FLAGS, SKIP_ABORT, DumpSettings, check_usable, read_settings
 from hangscope._live.evidence import gather
@@ -39,6 +40,7 @@ class DumpOptions:
     check_disk: bool = True
     pipe: Path | None = None
     kernel_log: Path | None = None
+    on_fire: Callable[[], object] = lambda: None
 
 
 class PipeDump:
@@ -51,14 +53,8 @@ class PipeDump:
             check_pipe(process.pid, options.pipe) if options.pipe else _require_pipe(process.pid, self._settings)
         )
         check_usable(self._settings)
-        self.may_abort = not (self._settings.known and SKIP_ABORT in self._settings.flags)
-        if self.may_abort and not options.allow_abort:
-            raise HangscopeError(
-                f"the dump would kill process {process.pid}: {FLAGS} lacks {SKIP_ABORT}"
-                if self._settings.known
-                else f"the dump may kill process {process.pid}: its environment is wiped, so {SKIP_ABORT} is unknown",
-                "Pass --allow-abort if it may die.",
-            )
+        if not options.allow_abort and (danger := _why_it_may_abort(process.pid, self._settings)):
+            raise HangscopeError(danger, "Pass --allow-abort if it may die.")
         for destination in filter(None, (path, core)):
             _check_writable(destination)
         self.finder = DumpFinder(process.pid, self._settings.files)
@@ -97,6 +93,7 @@ class PipeDump:
             raise HangscopeError(f"process {self.process.pid} has exited")
         write_to_pipe(self.pipe, 1)
         self._fired_at = time.time()
+        self._options.on_fire()
 
     def collect(self) -> Snapshot:
         """The core is the only copy of the hang, so it stays wherever anything goes wrong."""
@@ -159,6 +156,16 @@ class PipeDump:
                     "The file stays. Pass it to `hangscope analyze` once it is whole.",
                 )
             time.sleep(_POLL_SECONDS)
+
+
+def _why_it_may_abort(pid: int, settings: DumpSettings) -> str | None:
+    if not settings.known:
+        return f"the dump may kill process {pid}: its environment is wiped, so {SKIP_ABORT} is unknown"
+    if SKIP_ABORT not in settings.flags:
+        return f"the dump would kill process {pid}: {FLAGS} lacks {SKIP_ABORT}"
+    if ignores_skip_abort(version := driver_version(pid)):
+        return f"the dump may kill process {pid}: driver {version} is too old for {SKIP_ABORT}"
+    return None
 
 
 def _require_pipe(pid: int, settings: DumpSettings) -> Path:

@@ -8,9 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hangscope._errors import HangscopeError
-from hangscope._live.evidence.procfs import mapped_files, read_stat, read_status
-from hangscope._live.evidence.procfs import open_files as open_files
-from hangscope._live.evidence.procfs import parent_of as parent_of
+from hangscope._live.evidence.procfs import mapped_files, open_files, parent_of, read_stat, read_status
 
 _DRIVER = re.compile(r"/libcuda\.so[.\d]*(?: \(deleted\))?$")
 _DEVICE = "/dev/nvidia"

@@ -11,10 +11,15 @@ from typing import Any, NamedTuple
 
 from hangscope._errors import HangscopeError
 from hangscope._live.debugger import find_cuda_gdb
+from hangscope._live.debugger.folders import temporary_folder
+from hangscope._live.debugger.program import version_of
+from hangscope._live.driver import FIRST_WITH_SKIP_ABORT, driver_version, ignores_skip_abort
 from hangscope._live.dump_settings import SKIP_ABORT, read_settings
-from hangscope._live.evidence import query_gpus, read_environment
+from hangscope._live.evidence import query_gpus
 from hangscope._live.evidence.child import run_within
+from hangscope._live.evidence.live_environment import current_environment, job_environment
 from hangscope._live.evidence.procfs import mapped_files, read_status, read_text
+from hangscope._live.evidence.python_stacks import find_py_spy
 from hangscope._live.many import explain
 from hangscope._live.pipe import find_pipe
 from hangscope._live.processes import all_processes, can_inspect, gpu_processes, shares_mounts
@@ -41,22 +46,24 @@ def _check(name: str, status: str, result: str, /, **facts: object) -> Check:
     return Check(name, status, result, facts)
 
 
-def run_checks(pid: int | None, cuda_gdb: Path | None, output: Path) -> list[Check]:
-    debugger, driver = _debugger(cuda_gdb), _driver()
-    variables = read_environment(pid) if pid else dict(os.environ)
+def run_checks(pid: int | None, cuda_gdb: Path | None, output: Path, *, by_pipe: bool = False) -> list[Check]:
+    driver = _driver()
+    variables = job_environment(pid) if pid else dict(os.environ)
+    back_end = _back_end(pid, variables, driver)  # it writes the driver's dumps too
+    if by_pipe:
+        route = [driver, back_end, _skip_abort(pid)]
+    else:
+        debugger = _debugger(cuda_gdb)
+        route = [debugger, driver, _versions(debugger, driver), back_end, check_ptrace(pid), _temporary_folder(pid)]
     checks = [
         _target(pid) if pid else None,
-        debugger,
-        driver,
-        _versions(debugger, driver),
-        _back_end(pid, variables or {}, driver),
-        check_ptrace(pid),
-        _temporary_folder(pid, variables),
-        _mps(variables or {}),
+        *route,
+        _py_spy(),
+        _mps(variables),
         _container(pid),
         _kernel_log(),
         _disk(output),
-        _pipe(pid) if pid else None,
+        _pipe(pid, is_needed=by_pipe) if pid else None,
     ]
     return [check for check in checks if check]
 
@@ -71,15 +78,27 @@ def _target(pid: int) -> Check:
 
 def _debugger(explicit: Path | None) -> Check:
     try:
-        path = str(find_cuda_gdb(explicit))
-        outcome = run_within([path, "--version"], _SECONDS)
-    except (HangscopeError, OSError) as error:
+        path = find_cuda_gdb(explicit)
+    except HangscopeError as error:
         return _check("cuda-gdb", FAILED, "missing", reason=str(error))
-    found = re.search(r"cuda-gdb (\d+\.\d+)|(\d+\.\d+) release", outcome.output)
-    if outcome.status != 0 or not found:
-        reason = (outcome.errors or outcome.output).strip().partition("\n")[0]
-        return _check("cuda-gdb", FAILED, "broken", path=path, reason=reason or "no answer")
-    return _check("cuda-gdb", OK, "found", path=path, version=found[1] or found[2])
+    try:
+        return _check("cuda-gdb", OK, "found", path=str(path), version=version_of(path))
+    except HangscopeError as error:
+        return _check("cuda-gdb", FAILED, "broken", path=str(path), reason=str(error))
+
+
+def _py_spy() -> Check:
+    if path := find_py_spy():
+        return _check("py-spy", OK, "found", path=path)
+    return _check("py-spy", WARNING, "missing")
+
+
+def _skip_abort(pid: int | None) -> Check | None:
+    if (version := driver_version(pid)) is None:
+        return None
+    if ignores_skip_abort(version):
+        return _check("skip_abort", FAILED, "too-old", version=version, first=FIRST_WITH_SKIP_ABORT)
+    return _check("skip_abort", OK, "known", version=version)
 
 
 def _driver() -> Check:
@@ -147,18 +166,15 @@ def check_ptrace(pid: int | None) -> Check:
     return _check("ptrace", OK, "allowed", scope=scope)
 
 
-def _temporary_folder(pid: int | None, variables: dict[str, str] | None) -> Check:
-    if variables is None:
-        return _check("TMPDIR", WARNING, "unknown", ours=os.environ.get("TMPDIR") or "/tmp")
-    theirs = variables.get("TMPDIR") or "/tmp"
+def _temporary_folder(pid: int | None) -> Check:
+    ours, theirs = temporary_folder(pid or os.getpid())
     try:
-        tempfile.TemporaryFile(dir=theirs).close()
+        tempfile.TemporaryFile(dir=ours).close()
     except OSError as error:
-        return _check("TMPDIR", FAILED, "unwritable", theirs=theirs, reason=error.strerror)
-    with suppress(OSError):
-        if pid and not os.path.samefile(theirs, f"/proc/{pid}/root/{theirs}"):
-            return _check("TMPDIR", FAILED, "private", theirs=theirs, pid=pid)
-    return _check("TMPDIR", OK, "usable", theirs=theirs)
+        return _check("TMPDIR", FAILED, "unwritable", theirs=str(theirs), reason=error.strerror)
+    if pid and current_environment(pid) is None:
+        return _check("TMPDIR", WARNING, "unknown", ours=str(theirs))
+    return _check("TMPDIR", OK, "usable", theirs=str(theirs))
 
 
 def _mps(variables: dict[str, str]) -> Check:
@@ -173,7 +189,7 @@ def _mps(variables: dict[str, str]) -> Check:
 
 def _container(pid: int | None) -> Check:
     if pid and not shares_mounts(pid):
-        return _check("container", WARNING, "elsewhere", pid=pid)
+        return _check("container", OK, "elsewhere", pid=pid)
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         return _check("container", WARNING, "pod")
     inside = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv", "/.singularity.d")))
@@ -195,10 +211,10 @@ def _disk(output: Path) -> Check:
         return _check("disk", FAILED, "unusable", reason=str(error))
 
 
-def _pipe(pid: int) -> Check:
+def _pipe(pid: int, *, is_needed: bool) -> Check:
     settings = read_settings(pid)
     if not (pipe := find_pipe(pid, settings)):
-        return _check("dump pipe", OK, "none")
-    if settings.known and SKIP_ABORT in settings.flags:
+        return _check("dump pipe", FAILED, "missing") if is_needed else _check("dump pipe", OK, "none")
+    if settings.known and SKIP_ABORT in settings.flags and not ignores_skip_abort(driver_version(pid)):
         return _check("dump pipe", OK, "armed", path=str(pipe))
     return _check("dump pipe", WARNING, "aborts", path=str(pipe), known=settings.known)

@@ -104,7 +104,7 @@ def test_progress_shows_on_a_terminal(start, path):
         ("PID -o earlier", 1, "earlier capture"),
         ("PID --kernel-log absent", 1, "cannot read"),
         ("PID --cuda-gdb earlier", 1, "not a program"),
-        ("PID --cuda-gdb false", 1, "not a working cuda-gdb"),
+        ("PID --cuda-gdb false", 1, "does not start as cuda-gdb"),
     ],
 )
 def test_a_wrong_call_gets_one_clear_message(words, status, message, start, tmp_path):

@@ -1,8 +1,10 @@
 """What a whole capture holds, on the model of the driver."""
 
+import json
 import threading
 
 import pytest
+from real.cases import hung_nccl_core
 from stage import answer, core, mismatch
 from stage.case import SYNC, SYNC_SIZE
 from toolchain import hangscope_json
@@ -59,3 +61,12 @@ def test_a_capture_cut_short_keeps_its_threads_and_is_marked(hung_in, monkeypatc
     assert [(bool(grid.ctas), grid.complete) for grid in saved.grids] == [(True, False), (False, False)]
     assert saved.gpu_state == "captured" and "cut short" in saved.warnings[0]
     assert all(finding["certainty"] != "proven" for finding in hangscope_json("analyze", trial.snapshot)["findings"])
+
+
+def test_attach_finds_the_wait_in_real_nccl_code(trial_on, tmp_path):
+    trial = trial_on(STAGED_CORES=str(hung_nccl_core(tmp_path)))
+    trial.start_target()
+    assert trial.attach() == 0, trial.text("errors")
+    live = json.loads(trial.text("output"))["findings"][0]
+    for finding in (live, hangscope_json("analyze", trial.snapshot)["findings"][0]):
+        assert finding["cause"] == "external-wait" and finding["waits"]

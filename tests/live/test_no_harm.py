@@ -10,7 +10,7 @@ from attach.targets import wait_for
 from live.stress import interrupt_at_random
 from toolchain import HANGSCOPE
 
-from hangscope._live.processes import parent_of
+from hangscope._live.evidence.procfs import parent_of
 from hangscope._live.thread_states import is_frozen
 from hangscope._read.files import open_snapshot
 

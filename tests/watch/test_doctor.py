@@ -60,6 +60,17 @@ def test_a_watch_that_could_not_attach_says_so_at_its_start(bench):
     assert f"doctor {job.pid}" in bench.hangscope("watch", job.pid).expect("could not attach")
 
 
+def test_the_pipe_route_needs_no_debugger_but_a_pipe_and_a_driver_with_skip_abort(bench):
+    bench.nvml(0, 0)
+    checks = doctor(bench, bench.job().pid, "--via", "pipe", NVML_DRIVER="535.183.01")
+    assert not checks.keys() & {"cuda-gdb", "ptrace"}
+    assert {
+        "skip_abort": "failed too-old",
+        "dump pipe": "failed missing",
+        "py-spy": "ok found",
+    }.items() <= checks.items()
+
+
 def test_the_text_gives_a_fix_and_exits_with_0(bench):
     command = bench.hangscope("doctor", "--cuda-gdb", "/bin/true")
     text = command.finish()

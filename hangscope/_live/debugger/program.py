@@ -29,7 +29,8 @@ def find_cuda_gdb(explicit: str | Path | None = None) -> Path:
             return Path(found).absolute()
     raise HangscopeError(
         "cuda-gdb is not on PATH or in a CUDA install",
-        "Install it (it is in the CUDA Toolkit, and on conda-forge as cuda-gdb), or name it with --cuda-gdb.",
+        "Install it (it is in the CUDA Toolkit, and on conda-forge as cuda-gdb), or name it with --cuda-gdb. "
+        "`attach --no-pause` gathers what needs no debugger.",
     )
 
 
@@ -54,7 +55,7 @@ def version_of(program: Path) -> str:
     if found := re.search(r"cuda-gdb (\d+\.\d+)|(\d+\.\d+) release", outcome.stdout):
         return found[1] or found[2]
     said = (outcome.stderr or outcome.stdout).strip().partition("\n")[0][:300]
-    raise HangscopeError(f"{program} is not a working cuda-gdb: asked its version, it said {said or 'nothing'}", remedy)
+    raise HangscopeError(f"{program} does not start as cuda-gdb: {said or 'no answer'}", remedy)
 
 
 def command_line(program: Path, settings: Iterable[str] = (), commands: Iterable[str] = ()) -> list[str]:
