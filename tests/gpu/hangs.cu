@@ -1,4 +1,4 @@
-// Hangs on purpose: `hangs CASE`. Prints "ready" once the kernel is stuck, answers each line on stdin with
+// Hangs on purpose: `hangs CASE [spin|block]`. Prints "ready" once the kernel is stuck, answers each line on stdin with
 // "alive", and ends by itself within 55 s. The line "release" ends the wait of the case `host-flag`.
 #include <cooperative_groups.h>
 #include <fcntl.h>
@@ -89,6 +89,17 @@ __global__ void host_flag(volatile int* flag, int expected, int* out) {
     while (*flag != expected) {}
   __syncthreads();
   out[threadIdx.x] = 1;
+}
+
+// The other lanes wait for lane 0 where the branches meet again.
+__global__ void lanes_at_bsync(volatile int* flag, int* out) {
+  if (threadIdx.x == 0)
+    while (*flag != 41) {}
+  out[threadIdx.x] = __activemask();
+}
+
+__global__ void trapping(int* out) {
+  if (out[0] == 0) __trap();
 }
 
 __global__ void two_barriers(int* out) {
@@ -209,6 +220,7 @@ int main(int argc, char** argv) {
   std::string name = argc > 1 ? argv[1] : "";
   int *sync, *out, *flag, sms;
   cudaStream_t stream, second;
+  if (argc > 2) check(cudaSetDeviceFlags(argv[2] == std::string("spin") ? cudaDeviceScheduleSpin : cudaDeviceScheduleBlockingSync));
   check(cudaMalloc(&sync, 4096));
   check(cudaMalloc(&out, 8192));
   check(cudaHostAlloc(&flag, 4096, cudaHostAllocMapped));
@@ -256,6 +268,10 @@ int main(int argc, char** argv) {
     take_turns<<<6, 96, 0, stream>>>(sync, 2, out);
   } else if (name == "host-flag") {
     host_flag<<<2, 64, 0, stream>>>(flag, 41, out);
+  } else if (name == "lanes-at-bsync") {
+    lanes_at_bsync<<<1, 32, 0, stream>>>(flag, out);
+  } else if (name == "trap") {
+    trapping<<<1, 32, 0, stream>>>(out);
   } else if (name == "barrier-mismatch") {
     two_barriers<<<2, 128, 0, stream>>>(out);
   } else if (name == "warp-divergence") {
