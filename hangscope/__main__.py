@@ -1,5 +1,17 @@
+"""The command's entry."""
+
+import os
 import sys
 
-from hangscope._cli.main import main
 
-sys.exit(main())
+def main() -> int:
+    """hangscope runs in its job's environment, whose `random.py` or old numpy must not shadow what it imports."""
+    theirs = {os.path.abspath(entry) for entry in ["", *os.environ.get("PYTHONPATH", "").split(os.pathsep)]}
+    sys.path.sort(key=lambda entry: os.path.abspath(entry) in theirs)
+    from hangscope._cli.main import main as run_command
+
+    return run_command()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

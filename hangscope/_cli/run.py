@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import resource
 import signal
 import sys
@@ -37,23 +38,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "and it costs the job its CUDA context (default: cuda-gdb)",
     )
     parser.add_argument("--keep-core", action="store_true", help="with --via pipe, keep the core: all GPU memory")
+    parser.add_argument(
+        "--allow-abort", action="store_true", help="with --via pipe, dump even if the driver would then kill the job"
+    )
+    parser.add_argument(
+        "--ignore-lines",
+        metavar="REGEX",
+        type=_regular_expression,
+        help="lines of output that match, such as a health check's, are no sign of life",
+    )
     parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="the job")
 
 
+def _regular_expression(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from error
+    return text
+
+
 def run(arguments: argparse.Namespace) -> int:
+    from hangscope._watch.inheritance import reserve_closed_streams
     from hangscope._watch.job import Job
     from hangscope._watch.streams import Streams
 
     command = arguments.command[arguments.command[:1] == ["--"] :]
     if not command:
         arguments.parser.error("name the job after --")
-    if arguments.keep_core and arguments.via != "pipe":
-        arguments.parser.error("--keep-core needs --via pipe")
+    if (arguments.keep_core or arguments.allow_abort) and arguments.via != "pipe":
+        arguments.parser.error("--keep-core needs --via pipe, and so does --allow-abort")
+    if arguments.ignore_lines and arguments.heartbeat:
+        arguments.parser.error("with --heartbeat the output is not looked at, so --ignore-lines would do nothing")
+    reserve_closed_streams()
     shelf = make_shelf(arguments)
     dumps = _prepare_dumps(shelf) if arguments.via == "pipe" else None
     try:
         variables = _variables(dumps)
-        streams = Streams(observe=arguments.heartbeat is None)
+        streams = Streams(observe=arguments.heartbeat is None, routine=arguments.ignore_lines)
         job = Job(command, variables, streams)
         stop = threading.Event()
         watch = threading.Thread(target=_watch, args=(arguments, job, shelf, variables, streams.markers, stop))
@@ -79,8 +101,9 @@ def _prepare_dumps(shelf: "Shelf") -> Path:
 
 def _variables(dumps: Path | None) -> dict[str, str]:
     from hangscope._live.dump_settings import armed
+    from hangscope._watch.inheritance import original_environment
 
-    return armed(os.environ, dumps) if dumps else dict(os.environ)
+    return armed(original_environment(), dumps) if dumps else original_environment()
 
 
 def _watch(
@@ -93,6 +116,7 @@ def _watch(
 ) -> None:
     """The engine is loaded here, once the job runs, so that it neither delays the job nor stops it by failing."""
     from hangscope._live.debugger import find_cuda_gdb
+    from hangscope._live.driver import driver_version, ignores_skip_abort
     from hangscope._live.processes import find_process
     from hangscope._watch.routes import DebuggerRoute, PipeRoute
     from hangscope._watch.signs import file_marks
@@ -105,7 +129,9 @@ def _watch(
     watcher = make_watcher(
         arguments,
         root,
-        PipeRoute(variables, arguments.keep_core) if by_pipe else DebuggerRoute(arguments.cuda_gdb),
+        PipeRoute(variables, arguments.keep_core, arguments.allow_abort)
+        if by_pipe
+        else DebuggerRoute(arguments.cuda_gdb),
         shelf,
         output_sign=lambda: file_marks(markers),
         stop=stop,
@@ -118,6 +144,8 @@ def _watch(
             find_cuda_gdb(arguments.cuda_gdb)
     except HangscopeError as error:
         watcher.scene.say(f"The job runs, but a capture would fail: {error}. {error.remedy or ''}".rstrip())
+    if by_pipe and not arguments.allow_abort and ignores_skip_abort(version := driver_version()):
+        watcher.scene.say(f"Driver {version} kills a job after its dump, so none is taken without --allow-abort.")
     watcher.run()
     if shelf.has_enough:
         say("That is --max-captures: the job is no longer watched.")

@@ -5,7 +5,7 @@ import json
 import sys
 
 from hangscope._cli.console import positive_integer, say, stop_on_signal
-from hangscope._cli.output import add_report_arguments
+from hangscope._cli.output import FOUND, add_report_arguments
 from hangscope._cli.watching import add_watch_arguments, make_shelf, make_watcher, report_captures
 from hangscope._errors import HangscopeError
 
@@ -27,7 +27,12 @@ def run(arguments: argparse.Namespace) -> int:
     root = find_process(arguments.pid)
     if not can_inspect(root.pid):
         raise HangscopeError(f"process {root.pid} cannot be inspected", "Run as its owner, or as root with SYS_PTRACE.")
-    find_cuda_gdb(arguments.cuda_gdb)
+    try:
+        find_cuda_gdb(arguments.cuda_gdb)
+    except HangscopeError as error:
+        if arguments.cuda_gdb:
+            raise
+        say(f"Only the host side can be captured: {error}. {error.remedy}")
     shelf = make_shelf(arguments)
     shelf.check_room()
     statuses: list[int] = []
@@ -43,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     watcher.scene.say(f"Watching {root.pid} ({root.name}). The alarm takes {arguments.timeout:g} s.")
     watcher.run()
     if shelf.stalls:
-        return max(statuses, default=1)
+        return FOUND if FOUND in statuses else max(statuses, default=1)
     say(f"{'The watch was stopped' if root.is_alive() else 'The job has ended'}, with no stall confirmed.")
     if arguments.json:
         print(json.dumps({"schema": 1, "findings": []}))

@@ -44,8 +44,13 @@ def add_watch_arguments(parser: argparse.ArgumentParser, *, most_captures: int) 
         default=2048,
         help="start no capture once the folder holds this much (default: %(default)s)",
     )
-    add("--on-stall", metavar="COMMAND", help="a shell command to run after a stall is captured")
-    add("--kill", action="store_true", help="end the job after a capture that shows a hang of its own making")
+    add(
+        "--on-stall", metavar="COMMAND", help="a shell command to run when a stall is confirmed, or outlasts two alarms"
+    )
+    add("--kill", action="store_true", help="end the job if its own kernel is stuck, or a dump has cost it its context")
+    add("--kill-any-stall", action="store_true", help="end the job after any confirmed stall, a stuck collective too")
+    add("--events", metavar="FILE", type=Path, help="append what the watch does, as JSON lines")
+    add("--metrics", metavar="FILE", type=Path, help="keep metrics here, in Prometheus's text-file form")
     add("--cuda-gdb", metavar="PATH", type=Path, help="the cuda-gdb to use")
     add(
         "--capture-timeout",
@@ -73,31 +78,36 @@ def make_watcher(
     show: Callable[[list["Captured"]], object],
     signals_held: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> "Watcher":
+    from hangscope._watch.actions import Response
     from hangscope._watch.alarm import Alarm
-    from hangscope._watch.routes import Scene
+    from hangscope._watch.journal import Journal
+    from hangscope._watch.looks import Look, Outcome, Scene
     from hangscope._watch.signs import file_marks
     from hangscope._watch.streams import own_writes_show
     from hangscope._watch.watcher import Watcher, load_of
 
     sign = (lambda: file_marks([arguments.heartbeat])) if arguments.heartbeat else output_sign
     alarm = Alarm(arguments.timeout, sign, lambda: load_of(root))
-    alarm.hears_itself = not arguments.heartbeat and own_writes_show()
+    alarm.hears_itself = not arguments.heartbeat and not getattr(arguments, "ignore_lines", None) and own_writes_show()
 
     def tell(text: str) -> None:
         with alarm.own_output():
             say(text)
 
-    def report(stall: Path, captures: list["Captured"]) -> None:
+    def report(stall: Path, look: Look) -> None:
         try:
             for name, words in (("report.txt", []), ("report.json", ["--json"])):
                 with (stall / name).open("w", encoding="utf-8") as file:
-                    report_captures(default_report_arguments(words), captures, file)
+                    report_captures(default_report_arguments(words), look.captures, file)
         finally:
             with alarm.own_output():
-                show(captures)
+                if look.outcome is Outcome.STALLED:
+                    show(look.captures)
 
     scene = Scene(alarm, stop, tell, signals_held, arguments.capture_timeout, getattr(arguments, "kernel_log", None))
-    return Watcher(root, scene, route, shelf, report, arguments.on_stall, arguments.kill)
+    journal = Journal(root.pid, arguments.events, arguments.metrics)
+    response = Response(arguments.on_stall, arguments.kill, arguments.kill_any_stall)
+    return Watcher(root, scene, route, shelf, journal, report, response)
 
 
 def default_report_arguments(words: list[str]) -> argparse.Namespace:

@@ -4,13 +4,13 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from hangscope._diagnose.engine import diagnose
 from hangscope._live.processes import Process
-from hangscope._snapshot.model import Snapshot
+from hangscope._watch.looks import Look
 
 # A healthy job can look like either of these for a long time.
 _NO_GROUNDS = ("external-wait", "unexplained-wait")
@@ -19,13 +19,21 @@ _COMMAND_SECONDS = 600
 _STDERR = 2
 
 
-def grounds_to_kill(snapshots: Iterable[Snapshot]) -> str | None:
-    """The first cause that shows a real hang."""
-    for snapshot in snapshots:
-        for finding in diagnose(snapshot).findings:
+class Response(NamedTuple):
+    command: str | None
+    kill: bool
+    kill_any_stall: bool
+
+    def grounds_to_kill(self, look: Look) -> str | None:
+        """For a confirmed stall."""
+        if self.kill_any_stall:
+            return "as --kill-any-stall asks"
+        if not self.kill:
+            return None
+        for finding in look.findings:
             if finding.cause not in _NO_GROUNDS and finding.certainty != "possible":
-                return str(finding.cause)
-    return None
+                return f"as --kill asks: the cause is {finding.cause}"
+        return "as --kill asks: the dump has cost it its CUDA context" if look.has_cost_the_context else None
 
 
 def end_processes(processes: Sequence[Process]) -> None:
@@ -38,9 +46,14 @@ def end_processes(processes: Sequence[Process]) -> None:
             time.sleep(0.05)
 
 
-def run_command(command: str, pid: int, stall: Path) -> str | None:
+def run_command(command: str, pid: int, stall: Path | None, look: Look) -> str | None:
     """Returns what went wrong, if anything did. The facts go in variables, so the shell never parses them."""
-    variables = os.environ | {"HANGSCOPE_PID": str(pid), "HANGSCOPE_CAPTURE": str(stall)}
+    variables = os.environ | {
+        "HANGSCOPE_PID": str(pid),
+        "HANGSCOPE_CAPTURE": str(stall or ""),
+        "HANGSCOPE_OUTCOME": look.outcome.value,
+        "HANGSCOPE_SUSPECTS": ",".join(str(each.rank) for each in look.suspects if each.rank is not None),
+    }
     try:
         result = subprocess.run(
             command, shell=True, env=variables, stdin=subprocess.DEVNULL, stdout=_STDERR, timeout=_COMMAND_SECONDS

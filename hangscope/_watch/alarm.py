@@ -43,6 +43,21 @@ class Alarm:
 
         return unbroken
 
+    def stall_unbroken(self) -> Callable[[], bool]:
+        """The same, but it also holds for a job that prints while its GPU spins on."""
+        is_silent, spin = self.silence_unbroken(), self._spinning_since
+        return lambda: is_silent() or (spin is not None and spin == self._spinning_since)
+
+    def restart(self) -> None:
+        """Time for which the job could not run is no silence."""
+        with self._lock:
+            self._alive_at, self._spinning_since = self._clock(), None
+
+    @property
+    def is_answered(self) -> bool:
+        """The last stall was captured, and the job has not moved since."""
+        return min(self._alive_at, self._spinning_since or math.inf) <= self._answered_at
+
     @contextmanager
     def own_output(self) -> Iterator[None]:
         """hangscope may share a file or a terminal with the job. What it writes there is no sign of life."""
@@ -66,9 +81,7 @@ class Alarm:
     def ringing(self) -> str | None:
         """Why it rings, if it does."""
         spinning, silent = self._spinning_for(), self.silent_for()
-        if self._clock() < self._not_before:
-            return None
-        if self._alive_at <= self._answered_at or (self._spinning_since or math.inf) <= self._answered_at:
+        if self._clock() < self._not_before or self.is_answered:
             return None
         if silent >= self.patience:
             return f"no sign of life for {silent:.0f} s"

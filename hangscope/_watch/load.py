@@ -1,6 +1,7 @@
 """What NVML says that a job's GPUs are doing."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -28,6 +29,15 @@ def gpu_load(pids: Collection[int]) -> Load:
     own = [device for device in devices if any(each["pid"] in pids for each in device["processes"] or [])]
     loads = {_load(device["samples"]) for device in own or devices}
     return next((load for load in (Load.WORKING, Load.SPINNING, Load.UNKNOWN) if load in loads), Load.IDLE)
+
+
+def lacks_utilisation() -> bool:
+    """NVML answers, but not with the load of every GPU."""
+    with suppress(HangscopeError, OSError):
+        return any(
+            _load(device["samples"]) is Load.UNKNOWN for device in query_gpus(_NVML_SECONDS, samples=1)["devices"]
+        )
+    return False
 
 
 def _load(samples: list[dict[str, Any]]) -> Load:

@@ -25,7 +25,7 @@ def own_writes_show() -> bool:
 
 
 class _Relay:
-    def __init__(self, destination: int) -> None:
+    def __init__(self, destination: int, routine: str | None) -> None:
         self.marker = os.memfd_create("hangscope-output")
         source, self.inlet = os.pipe()
         self.control, theirs = socket.socketpair()
@@ -33,7 +33,7 @@ class _Relay:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             self.process = subprocess.Popen(
-                [sys.executable, "-I", "-S", _RELAY, str(self.marker), str(theirs.fileno())],
+                [sys.executable, "-I", "-S", _RELAY, str(self.marker), str(theirs.fileno()), *filter(None, [routine])],
                 stdin=source,
                 stdout=destination,
                 stderr=subprocess.DEVNULL,
@@ -48,7 +48,9 @@ class _Relay:
 class Streams:
     """`for_job` has the job's stdout and stderr, and each of `markers` changes when the job writes."""
 
-    def __init__(self, *, observe: bool) -> None:
+    def __init__(self, *, observe: bool, routine: str | None = None) -> None:
+        """A line that the regular expression `routine` matches changes no marker."""
+        self._routine = routine
         self.for_job: list[int | None] = []
         self.markers: list[Path] = []
         self._relays: dict[tuple[int, int], _Relay] = {}
@@ -56,17 +58,16 @@ class Streams:
             self.for_job.append(self._observe(descriptor) if observe else None)
 
     def _observe(self, descriptor: int) -> int | None:
-        try:
-            status = os.fstat(descriptor)
-        except OSError:
+        if not os.get_inheritable(descriptor):  # it was closed, and is only reserved
             return None
-        if shows_writes(status):
+        status = os.fstat(descriptor)
+        if shows_writes(status) and not self._routine:
             self.markers.append(Path(f"/proc/self/fd/{descriptor}"))
             return None
         # After 2>&1 both share a relay, which keeps their lines in order.
         key = status.st_dev, status.st_ino
         if key not in self._relays:
-            self._relays[key] = _Relay(descriptor)
+            self._relays[key] = _Relay(descriptor, self._routine)
             self.markers.append(Path(f"/proc/self/fd/{self._relays[key].marker}"))
         return self._relays[key].inlet
 

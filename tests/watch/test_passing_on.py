@@ -111,3 +111,68 @@ def test_a_wrong_call_gets_a_plain_message(words, status, message):
     result = hangscope(*words)
     assert (result.returncode, result.stdout) == (status, "")
     assert message in result.stderr and "Traceback" not in result.stderr
+
+
+def same_as_alone(bench, setup, *job, **variables):
+    """What the job prints and its status, after the shell commands `setup`."""
+    script = f'{setup}; "$@"; echo "status $?" >&2'
+    alone, watched = (
+        subprocess.run(["bash", "-c", script, "bash", *words], capture_output=True, env=variables or None)
+        for words in (job, [*HANGSCOPE, "run", "--cuda-gdb", "/bin/true", "--", *job])
+    )
+    assert (watched.stdout, watched.stderr) == (alone.stdout, alone.stderr)
+    return alone.stdout + alone.stderr
+
+
+@pytest.mark.parametrize("setup", ["true", "trap '' PIPE", "trap '' HUP ALRM XFSZ"])
+def test_ignored_signals_stay_ignored_and_no_others(bench, setup):
+    assert b"SigIgn" in same_as_alone(bench, setup, "grep", "^Sig[IB]", "/proc/self/status")
+
+
+def test_the_status_passes_though_sigchld_is_ignored():
+    def run(*job):
+        return hangscope("run", "--", *job, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+
+    assert run("sh", "-c", "exit 7").returncode == 7
+    assert int(run("grep", "SigIgn", "/proc/self/status").stdout.split()[1], 16) >> signal.SIGCHLD - 1 & 1
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&-"])
+def test_a_closed_stream_stays_closed(bench, closed):
+    look = "for n in 0 1 2; do [ -e /proc/$$/fd/$n ] && echo $n >&2; done; exit 3"
+    assert same_as_alone(bench, f"exec {closed}", "sh", "-c", look).count(b"\n") == 3
+
+
+def test_the_locale_is_the_jobs_own(bench):
+    assert b"LC_CTYPE" not in same_as_alone(bench, "true", "sh", "-c", "env | grep ^L", LANG="C")
+
+
+def test_a_script_with_no_first_line_runs_in_a_shell(bench):
+    script = bench.folder / "plain"
+    script.write_text('echo "got $1"; exit 4\n')
+    script.chmod(0o755)
+    assert same_as_alone(bench, "true", script, "a b") == b"got a b\nstatus 4\n"
+
+
+def test_the_jobs_own_modules_do_not_shadow_hangscopes(bench):
+    bench.nvml(0, 0)
+    for name in ("random", "json", "numpy"):
+        (bench.folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    run = bench.hangscope("run", "--timeout", "0.3", "--", "cat", PYTHONPATH=str(bench.folder), NVML_MIG="1")
+    run.expect("silence alone")
+    run.expect("shows what was captured")
+
+
+@pytest.mark.parametrize("number", [signal.SIGXCPU, signal.SIGALRM, signal.SIGRTMIN + 1])
+def test_any_signal_that_would_end_hangscope_goes_to_the_job(bench, number):
+    script = f"trap 'echo caught' {int(number)}; echo ready $$; while :; do sleep 0.05; done"
+    run = bench.hangscope("run", "--", "sh", "-c", script)
+    run.ready()
+    run.send_signal(number)
+    assert run.stdout.readline() == "caught\n" and run.poll() is None
+
+
+def test_as_pid_1_it_reaps_orphans(bench):
+    script = "orphan=$(sh -c 'sleep 0.1 >/dev/null & echo $!'); while [ -e /proc/$orphan ]; do sleep 0.05; done; exit 6"
+    as_init = "unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"
+    assert bench.start(*as_init, *HANGSCOPE, "run", "--", "sh", "-c", script).wait() == 6
