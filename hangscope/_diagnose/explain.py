@@ -5,166 +5,147 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
+from hangscope._diagnose.causes.evidence import Root
+from hangscope._diagnose.certainty import certainty_of, in_order
 from hangscope._diagnose.counters import decode_counters, suspect_stores
-from hangscope._diagnose.facts import facts_of
-from hangscope._diagnose.findings import Finding, Line, Threads, Wait
-from hangscope._diagnose.graph import Node
+from hangscope._diagnose.findings import Finding, Line, Threads, Victim, Wait
 from hangscope._diagnose.launch import Launch
-from hangscope._diagnose.layout import code_at, standing_site, threads_of
-from hangscope._diagnose.party import Party
-from hangscope._diagnose.roots import Root
-from hangscope._diagnose.verdict import CERTAINTIES, weakest
-from hangscope._diagnose.word import Word
-from hangscope._diagnose.writers import Writers
+from hangscope._diagnose.places import line_at, roles_in, standing_site, threads_with
+from hangscope._diagnose.policy import Cause, Premise
+from hangscope._diagnose.roots import Blame
+from hangscope._diagnose.threads.party import Party, State
+from hangscope._diagnose.waits.graph import Node
+from hangscope._diagnose.waits.polling import Polling
+from hangscope._diagnose.waits.waitfor import WaitFor
+from hangscope._diagnose.waits.writers import Writing
 from hangscope._sass.kernel import Kernel
 from hangscope._snapshot.model import flatten
 
-_LONGEST_LOOP_SHOWN = 24
-_ARGUED_FROM_ABSENCE = ("missing-arrival", "missing-signal")
+_MOST_LINES, _MOST_TRIED, _LONGEST_CHAIN = 96, 64, 24
+Roles = dict[tuple[Kernel, int], str | None]
 
 
-def findings_for(root: Root, writers: Writers) -> Iterator[Finding]:
+def findings_for(root: Root, blame: Blame, lacks: frozenset[Premise]) -> Iterator[Finding]:
+    """The root's own, then one for each other grid that it blocks."""
     by_launch: dict[Launch, list[Party]] = {root.launch: []}
     for party in root.parties:
         by_launch.setdefault(party.launch, []).append(party)
-    # One certain instance settles the cause.
-    certainty = min((verdict.certainty for verdict in root.verdicts), key=CERTAINTIES.index)
-    if any(word.first.spin.bound for word in root.words) and root.cause != "lost-increment":
-        certainty = weakest(certainty, "likely")
-    if root.cause in _ARGUED_FROM_ABSENCE and root.words and root.words[0].roster.occupancy.is_nearly_full:
-        certainty = weakest(certainty, "likely")
     for launch, parties in by_launch.items():
         parties.sort(key=lambda party: (flatten(party.cta, launch.grid.size), party.first_thread))
-        ctas = list(dict.fromkeys(party.cta for party in parties))
-        finding = Finding(root.cause, certainty, launch.grid.name, ctas, _waits(parties), [], grid=launch.number)
+        own = lacks if launch is root.launch else lacks | {Premise.OWN_CAUSE}
+        pollings = blocked_pollings(root.graph, parties)
+        ctas, waits = list(dict.fromkeys(party.cta for party in parties)), _waits(root.graph, pollings)
+        finding = Finding(root.rule.cause, certainty_of(own), launch.grid.name, ctas, waits, [], grid=launch.number)
+        finding.lacks, finding.all_waits_listed = in_order(own), not any(at.stands_for_others for at in pollings)
         if launch is root.launch:
-            _explain_root(finding, root, parties, writers)
+            _explain_root(finding, root)
         else:
-            _explain_victim(finding, root, parties)
-        finding.chain, finding.code = _chain(parties, root), _annotated_code(finding, root, parties)
+            _explain_victim(finding, root, blame, pollings)
+        finding.chain, finding.code = _chain(parties, root, blame), _annotated_code(launch, root, parties)
         finding.signature = _signature(finding)
         yield finding
 
 
-def _explain_root(finding: Finding, root: Root, parties: list[Party], writers: Writers) -> None:
-    root.words.sort(key=lambda word: word.address or 0)
-    finding.facts = facts_of(root, parties)
-    if root.words and root.cause != "mbarrier-stall":
-        finding.counters = decode_counters(root.words, writers)
-    if root.cause in ("lost-increment", "overshoot"):
+def blocked_pollings(graph: WaitFor, parties: list[Party]) -> list[Polling]:
+    pollings = dict.fromkeys(at for party in parties if party in graph.waiting for at in graph.waiting[party].pollings)
+    return [polling for polling in pollings if graph.words[polling] not in graph.free]
+
+
+def _explain_root(finding: Finding, root: Root) -> None:
+    finding.facts = root.rule.facts(root)
+    if root.words:
+        finding.counters = decode_counters(root.words)
+    if finding.cause in (Cause.LOST_INCREMENT, Cause.OVERSHOOT):
         finding.suspect_stores = suspect_stores(root.words)
 
 
-def _explain_victim(finding: Finding, root: Root, parties: list[Party]) -> None:
-    words = [need for party in parties for need in party.needs if isinstance(need, Word) and need.verdict]
+def _explain_victim(finding: Finding, root: Root, blame: Blame, pollings: list[Polling]) -> None:
+    words = [root.graph.words[polling] for polling in pollings]
     finding.victim, finding.blocked_by = True, root.launch.grid.name
-    finding.cause = words[0].verdict.cause if words and words[0].verdict else "external-wait"
-    finding.certainty = weakest(finding.certainty, "likely")
-    finding.facts = {
-        "blocked_by_grid": root.launch.number,
-        "shares_the_word": any(word.roster.launch is root.launch for word in words),
-    }
+    finding.cause = blame.judgement(words[0]).rule.cause if words else Cause.EXTERNAL_WAIT
+    shares_the_word = any(word.roster.launch is root.launch for word in words)
+    finding.facts = Victim(blocked_by_grid=root.launch.number, shares_the_word=shares_the_word)
 
 
-def _waits(parties: list[Party]) -> list[Wait]:
-    waits: dict[tuple[Any, ...], Wait] = {}
-    for party in parties:
-        blocked = {polling for polling in party.pollings if not _word_of(party, polling.address).is_free}
-        for polling in (polling for polling in party.pollings if polling in blocked):
-            word, goal = _word_of(party, polling.address), polling.goal
-            reading = polling if polling.observed_from in ("memory", "register") else word.reading
-            offset = polling.lane.kernel.instruction(polling.poll.access.site).offset
-            values = goal.shown(reading.observed), goal.shown(goal.expected)
-            wait = Wait(
-                party.cta,
-                polling.space.kind,
-                polling.address,
-                *values,
-                goal.relation,
-                goal.bits,
-                reading.observed_from,
-                offset,
-            )
-            waits.setdefault((party.cta, wait.space, wait.address), wait)
+def _waits(graph: WaitFor, pollings: list[Polling]) -> list[Wait]:
+    waits: dict[object, Wait] = {}
+    for polling in pollings:
+        if (key := (polling.cta, polling.space.kind, polling.address)) in waits:
+            continue
+        reading = polling if polling.observed_from in ("memory", "register") else graph.words[polling].reading
+        goal, offset = polling.goal, polling.lane.kernel.instruction(polling.poll.access.site).offset
+        values = goal.shown(reading.observed), goal.shown(goal.expected)
+        waits[key] = Wait(*key, *values, goal.relation, goal.bits, reading.observed_from, offset)
     return list(waits.values())
 
 
-def _word_of(party: Party, address: int | None) -> Word:
-    needs = (inner for need in party.needs for inner in ([need] if isinstance(need, Word) else need.needs))
-    return next(need for need in needs if isinstance(need, Word) and need.address == address)
-
-
-def _chain(parties: list[Party], root: Root) -> list[Threads]:
+def _chain(parties: list[Party], root: Root, blame: Blame) -> list[Threads]:
     """The longest way from a waiting party to the root, or round it if it is a cycle."""
-    start = max(parties[:64], key=lambda party: len(_path(party, root)), default=None)
-    return [replace(threads_of(party), cta=party.cta) for party in _path(start, root)] if start else []
+    ends = {node for knot in root.knots for node in knot.nodes}
+    path = max((_path(party, ends, blame) for party in parties[:_MOST_TRIED]), key=len, default=[])
+    chain = [replace(threads_with(party, root.graph.rosters[party.launch.number]), cta=party.cta) for party in path]
+    return [link for at, link in enumerate(chain) if link not in chain[:at]]
 
 
-def _path(start: Party, root: Root) -> list[Party]:
+def _path(start: Party, ends: set[Node], blame: Blame) -> list[Party]:
     seen: dict[Node, None] = {}
     node: Node | None = start
-    while node and len(seen) < 24:
+    while node and len(seen) < _LONGEST_CHAIN:
         seen[node] = None
-        onward = [other for other in node.blames()[:64] if other not in seen]
-        node = max(
-            onward,
-            key=lambda other: (isinstance(other, Party) and other.state == "warp-sync", other in root.ends),
-            default=None,
-        )
+        onward = [other for other in blame(node)[:_MOST_TRIED] if other not in seen]
+        node = max(onward, key=lambda other: (_is_at_a_warp_sync(other), other in ends), default=None)
     return [party for party in seen if isinstance(party, Party)]
 
 
-def _annotated_code(finding: Finding, root: Root, parties: list[Party]) -> list[Line]:
-    roles: dict[tuple[Kernel, int], str | None] = {}
+def _is_at_a_warp_sync(node: Node) -> bool:
+    return isinstance(node, Party) and node.state is State.WARP_SYNC
+
+
+def _annotated_code(launch: Launch, root: Root, parties: list[Party]) -> list[Line]:
+    roles: Roles = {}
     standing: Counter[tuple[Kernel, int]] = Counter()
     for party in parties:
         if party.position and (site := standing_site(party)) is not None:
+            if not standing[party.position.kernel, site]:
+                found = _roles_around(root.graph, party, party.position.kernel, site)
+                roles |= {key: roles.get(key) or role for key, role in found.items()}
             standing[party.position.kernel, site] += party.threads.bit_count()
-            if (party.position.kernel, site) not in roles:
-                roles |= _lines_around(party, party.position.kernel, site) | {
-                    key: role for key, role in roles.items() if role
-                }
-    for word in root.words[:1] if not finding.victim else ():
-        for writing in (*word.writings, *word.gate_writings):
-            if writing.roster is word.roster and len(roles) < 64:
-                kind = (
-                    "increment"
-                    if writing.access.increments
-                    else "arrive"
-                    if writing.access.kind == "arrive"
-                    else "store"
-                )
-                roles[writing.kernel, writing.access.site] = kind
-    launch = parties[0].launch if parties else root.launch
-    ordered = sorted(
-        roles,
-        key=lambda key: (
-            key[0].flow.root.name,
-            bool(key[0].flow.block_of[key[1]].calls),
-            key[0].instruction(key[1]).offset,
-        ),
-    )
-    return [Line(**vars(code_at(launch, *key)), role=roles[key], threads=standing[key]) for key in ordered[:96]]
+    for word in (stuck.word for stuck in root.words[:1] if launch is root.launch):
+        writings = [at for at in (*word.writers.writings, *word.gate_writers.writings) if at.roster is word.roster]
+        roles |= {(at.kernel, at.access.site): _role_of(at) for at in writings[: max(0, _MOST_TRIED - len(roles))]}
+    loops = {party.loop for party in parties if party.loop}
+    return [
+        line_at(launch, kernel, site, roles[kernel, site], in_loop, standing[kernel, site])
+        for kernel, site in sorted(roles, key=lambda key: _listing_order(*key))[:_MOST_LINES]
+        for in_loop in [any(kernel.flow.block_of[site] in loop.body for loop in loops)]
+    ]
 
 
-def _lines_around(party: Party, kernel: Kernel, site: int) -> dict[tuple[Kernel, int], str | None]:
-    spin = party.spin if party.state == "spin" else None
-    loop = spin.loop if spin else party.endless
-    if not loop:
-        return {(kernel, site): "fault" if party.state == "fault" else "sync"}
-    body = [at for block in loop.body if kernel.program.is_live(block) for at in block.sites]
-    lines: dict[int, str | None] = dict.fromkeys(body if len(body) <= _LONGEST_LOOP_SHOWN else [site])
-    lines |= {latch.sites[-1]: "back-edge" for latch in loop.latches}
-    if spin:
-        lines |= {check.access.site: "abort-check" for check in spin.abort_checks}
-        lines |= {poll.access.site: "poll" for poll in spin.polls}
-    return {(kernel, at): role for at, role in lines.items()}
+def _listing_order(kernel: Kernel, site: int) -> tuple[str, bool, int]:
+    return kernel.flow.root.name, bool(kernel.flow.block_of[site].calls), kernel.instruction(site).offset
+
+
+def _role_of(writing: Writing) -> str:
+    if writing.access.increments:
+        return "increment"
+    return "arrive" if writing.access.kind == "arrive" else "store"
+
+
+def _roles_around(graph: WaitFor, party: Party, kernel: Kernel, site: int) -> Roles:
+    if not party.loop:
+        return {(kernel, site): "fault" if party.state is State.FAULT else "sync"}
+    roles = roles_in(kernel, party.loop, site)
+    if party.state is State.ALLOCATION:
+        roles[site] = "poll"
+    for polling in graph.waiting[party].pollings[:_MOST_TRIED] if party in graph.waiting else ():
+        roles |= {check.access.site: "abort-check" for check in polling.spin.abort_checks}
+        roles |= {poll.access.site: "poll" for poll in (*polling.spin.polls, polling.poll)}
+    return {(kernel, at): role for at, role in roles.items()}
 
 
 def _signature(finding: Finding) -> str:
     """The same for the same fault in the same code, whatever the run's addresses and sizes."""
     marked = sorted({(line.offset, line.role) for line in finding.code if line.role in ("poll", "fault", "back-edge")})
     name = re.sub(r"_GLOBAL__N__?[0-9a-f]{8}\w*?_cu_[0-9a-f]{8}(_\d+)?", "", finding.kernel)
-    return hashlib.sha256(repr((finding.cause, name, marked)).encode(errors="replace")).hexdigest()[:12]
+    return hashlib.sha256(repr((finding.cause.value, name, marked)).encode(errors="replace")).hexdigest()[:12]

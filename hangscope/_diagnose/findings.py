@@ -1,9 +1,9 @@
 """What a diagnosis says. These are plain data: the JSON report is their fields."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from hangscope._diagnose.libraries.nccl_facts import NcclState
+from hangscope._diagnose.policy import Cause, Certainty, Premise
 from hangscope._snapshot.model import Dim3
 
 
@@ -34,6 +34,8 @@ class Code:
 
 @dataclass
 class SuspectStore(Code):
+    """A write that may have wiped a counter."""
+
     ctas: list[Dim3] = field(default_factory=list)  # those in which it hits a stuck counter
     hits: bool | None = None  # None where its address is not known
     after_wait: bool = False
@@ -42,6 +44,8 @@ class SuspectStore(Code):
 
 @dataclass
 class Line(Code):
+    """An instruction in a listing."""
+
     role: str | None = None  # increment, poll, abort-check, back-edge, store, sync or fault
     threads: int = 0  # how many stand here
     target: int | None = None  # the offset that a branch goes to
@@ -73,6 +77,8 @@ class Layout:
 
 @dataclass
 class CounterRun:
+    """Neighbouring counters that read alike."""
+
     first: int
     last: int
     value: int | None
@@ -83,6 +89,8 @@ class CounterRun:
 
 @dataclass
 class Counters:
+    """The array that a polled word belongs to."""
+
     base: int | None
     base_from: str | None
     index: str | None
@@ -92,10 +100,36 @@ class Counters:
     runs: list[CounterRun]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """What a finding's sentences are made from. Each module in `causes` adds its own."""
+
+    cycle: bool = False  # the threads that could end the wait are among those that it blocks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Victim(Facts):
+    """Of a grid that another grid's fault blocks."""
+
+    blocked_by_grid: int
+    shares_the_word: bool
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """With the awaited value put in each stuck word, a run saw this many CTAs leave the wait, and none stay."""
+
+    value: int | None  # None if the words await different values
+    words: int
+    ctas: int
+
+
 @dataclass
 class Finding:
-    cause: str
-    certainty: str
+    """The CTAs of one grid that are stuck for one cause."""
+
+    cause: Cause
+    certainty: Certainty
     kernel: str
     ctas: list[Dim3]
     waits: list[Wait]
@@ -104,11 +138,14 @@ class Finding:
     blocked_by: str | None = None  # the root cause's kernel
     grid: int = 0  # index into Diagnosis.kernels
     signature: str = ""
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: Facts = field(default_factory=Facts)
     counters: Counters | None = None
     chain: list[Threads] = field(default_factory=list)  # from the furthest victim in a CTA to the root
     code: list[Line] = field(default_factory=list)
     nccl: NcclState | None = None
+    lacks: list[Premise] = field(default_factory=list)  # for `proven`
+    what_if: WhatIf | None = None
+    all_waits_listed: bool = True  # False where one wait stands for those of its neighbours
 
 
 @dataclass
@@ -123,6 +160,8 @@ class LoopNote:
 
 @dataclass
 class KernelState:
+    """One launch, and where its threads are."""
+
     kernel: str
     demangled: str
     device: int
@@ -144,7 +183,29 @@ class KernelState:
 
 
 @dataclass
+class ListedLine:
+    """An instruction of a pasted listing."""
+
+    offset: int
+    instruction: str
+
+
+@dataclass
+class ListedLoop:
+    """A spin loop in code that no captured thread is known to run."""
+
+    kernel: str
+    offset: int
+    address: str
+    until: str
+    after_own_increment: bool
+    code: list[ListedLine]
+
+
+@dataclass
 class Diagnosis:
+    """All that is said of one capture's kernels. The root cause comes first."""
+
     findings: list[Finding]
     kernels: list[KernelState]
-    spin_loops: list[dict[str, Any]] = field(default_factory=list)  # of code that no captured thread is known to run
+    spin_loops: list[ListedLoop] = field(default_factory=list)

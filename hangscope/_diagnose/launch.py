@@ -1,6 +1,6 @@
 """One grid, joined to its code and its constants."""
 
-from functools import cached_property
+from functools import cache, cached_property
 
 from hangscope._errors import HangscopeError
 from hangscope._sass.arithmetic import Number
@@ -28,6 +28,8 @@ def library_of(module: Module) -> Library:
 
 
 class Launch:
+    """A grid of a snapshot, with the analysed code of its module."""
+
     def __init__(self, snapshot: Snapshot, number: int, libraries: dict[int, Library] | None) -> None:
         self.snapshot, self.number = snapshot, number
         self.grid = grid = snapshot.grids[number]
@@ -38,6 +40,7 @@ class Launch:
         self.inferred: dict[Expr, int] = {}  # bank words that only registers show
         self.code_problem: str | None = None
         self.library = Library()
+        self._size_offsets = cache(launch_size_offsets)
         try:
             if grid.module is not None and libraries is not None:
                 if grid.module not in libraries:
@@ -70,10 +73,15 @@ class Launch:
         return cta[0] // size[0], cta[1] // size[1], cta[2] // size[2]
 
     def bank_word(self, kernel: Kernel, node: Expr, offset: int) -> int | None:
-        if node.detail == 0 and (size := launch_size_offsets(kernel.program).get(offset)):
+        if node.detail == 0 and (size := self._size_offsets(kernel.program).get(offset)):
             return (self.grid.block if size[0] == "blockDim" else self.grid.size)[size[1]]
         value = self.snapshot.read_integer(Space("constant", self.number, node.detail), offset, 4)
         return self.inferred.get(node) if value is None else value
+
+    def symbol_value(self, node: Expr) -> int | None:
+        """What the loader put in a relocated operand."""
+        operand, word = node.detail
+        return None if word else self.library.symbol_values.get(operand)
 
     def special(self, name: str, cta: tuple[Number, ...], thread: Number) -> Number:
         """A special register, for one thread or for arrays of them; None if it is not known."""

@@ -1,12 +1,12 @@
 """Says where a grid's threads stand, with CTAs that stand alike put together."""
 
-from hangscope._diagnose.findings import Code, Diagnosis, KernelState, Layout, Threads
+from collections.abc import Collection
+
+from hangscope._diagnose.findings import Diagnosis, KernelState, Layout, LoopNote
 from hangscope._diagnose.launch import Launch
-from hangscope._diagnose.occupancy import occupancy_of
-from hangscope._diagnose.party import Party
-from hangscope._diagnose.roster import Roster
-from hangscope._diagnose.syncs import Barrier
-from hangscope._sass.kernel import Kernel
+from hangscope._diagnose.places import by_place, threads_at
+from hangscope._diagnose.threads.party import Party, State
+from hangscope._diagnose.threads.roster import Roster, locate_threads
 from hangscope._sass.names import demangle
 from hangscope._snapshot.model import Snapshot, flatten, volume
 
@@ -14,74 +14,11 @@ _TENSOR_MEMORY_OPCODES = ("UTC", "LDTM", "STTM")  # tcgen05
 _NO_TENSOR_MEMORY = (120, 121)
 
 
-def code_at(launch: Launch, kernel: Kernel, site: int) -> Code:
-    instruction = kernel.instruction(site)
-    function = launch.library.functions.get(instruction.function)
-    name = function.subroutine_at(instruction.offset) if function else instruction.function
-    source = [f"{place.file}:{place.line}" for place in instruction.source]
-    return Code(instruction.offset, instruction.text, None if name == launch.grid.name else demangle(name), source)
-
-
-def standing_site(party: Party) -> int | None:
-    """A waiting thread is shown at its poll or its sync, wherever its PC happened to be."""
-    if not party.position:
-        return None
-    if party.state == "spin":
-        return party.pollings[0].poll.access.site
-    if party.endless:
-        return party.endless.header.start
-    return party.position.sync_site if party.state not in ("running", "fault") else party.position.site
-
-
-def threads_of(party: Party, threads: int | None = None) -> Threads:
-    site, remaining, runs = standing_site(party), threads or party.threads, []
-    while remaining:
-        first = (remaining & -remaining).bit_length() - 1
-        length = (~(remaining >> first) & (remaining >> first) + 1).bit_length() - 1
-        runs.append((first, first + length - 1))
-        remaining &= ~0 << first + length
-    at = code_at(party.launch, party.position.kernel, site) if party.position and site is not None else None
-    if not at and party.launch.grid.entry is not None and 0 <= party.pc - party.launch.grid.entry < 2**24:
-        at = Code(party.pc - party.launch.grid.entry, "")
-    barrier = next((need for need in party.needs if isinstance(need, Barrier)), None)
-    return Threads(
-        runs,
-        party.state if party.position else "unknown",
-        at,
-        barrier.number if barrier else None,
-        barrier.count or None if barrier else None,
-        party.gives_up,
-        source=dict(party.launch.grid.source_lines).get(party.pc),
-    )
-
-
-def kernel_state(roster: Roster) -> KernelState:
-    launch, grid, occupancy = roster.launch, roster.launch.grid, roster.occupancy
-    layouts: dict[object, Layout] = {}
-    for cta, parties in sorted(roster.by_cta.items(), key=lambda item: flatten(item[0], grid.size)):
-        places: dict[tuple[str, int], tuple[Party, int]] = {}
-        for party in parties:
-            site = standing_site(party)
-            place = (party.state, party.pc if site is None else site)
-            places[place] = party, party.threads | places.get(place, (party, 0))[1]
-        stuck, waits = (
-            any(not party.is_free and party.state != "running" for party in parties),
-            any(party.state == "spin" or party.gives_up for party in parties),
-        )
-        state = "stuck" if stuck else "waiting" if waits else "running"
-        key = (state, frozenset((place, threads) for place, (_, threads) in places.items()))
-        if key not in layouts:
-            layouts[key] = Layout(
-                [], state, sorted((threads_of(*pair) for pair in places.values()), key=lambda found: found.threads)
-            )
-        layouts[key].ctas.append(cta)
-    total = volume(grid.size)
-    how = "all-resident" if len(grid.ctas) == total else "free-sms" if occupancy.has_room else "launch-order"
-    opcodes = (
-        {found.opcode for found in launch.kernel.flow.instructions}
-        if launch.kernel and launch.device.architecture in _NO_TENSOR_MEMORY
-        else set()
-    )
+def kernel_state(roster: Roster, stuck: Collection[Party], loops: list[LoopNote]) -> KernelState:
+    launch, grid, total = roster.launch, roster.launch.grid, volume(roster.launch.grid.size)
+    how = _how_absent_ctas_are_known(roster)
+    started = roster.occupancy.last_resident + 1 if how == "launch-order" else total
+    unplaced = {(party.cta, warp) for party in roster.parties if not party.position for warp in party.warps}
     return KernelState(
         kernel=grid.name,
         demangled=demangle(grid.name),
@@ -93,16 +30,55 @@ def kernel_state(roster: Roster) -> KernelState:
         target=None if grid.module is None else launch.snapshot.modules[grid.module].target,
         complete=launch.complete,
         resident=len(grid.ctas),
-        started=None if not launch.complete else occupancy.last_resident + 1 if how == "launch-order" else total,
-        inferred_from=how if launch.complete else None,
-        layouts=sorted(layouts.values(), key=lambda layout: (layout.state != "stuck", -len(layout.ctas))),
-        code_problem=launch.code_problem or (None if launch.kernel else "the kernel's code was not captured"),
-        invalid_for_device=sorted(opcode for opcode in opcodes if opcode.startswith(_TENSOR_MEMORY_OPCODES)),
-        unanalysed_warps=len({(p.cta, warp) for p in roster.parties if not p.position for warp in p.warps}),
+        started=started if how else None,
+        inferred_from=how,
+        layouts=_layouts(roster, stuck),
+        code_problem=_code_problem(roster),
+        invalid_for_device=_invalid_opcodes(launch),
+        unanalysed_warps=len(unplaced),
+        loops=loops,
     )
 
 
 def bare_diagnosis(snapshot: Snapshot) -> Diagnosis:
     """Where the threads are, with no use of the code."""
-    launches = [Launch(snapshot, number, None) for number in range(len(snapshot.grids))]
-    return Diagnosis([], [kernel_state(Roster(launch, occupancy_of(launch, launches))) for launch in launches])
+    return Diagnosis([], [kernel_state(roster, (), []) for roster in locate_threads(snapshot, None)])
+
+
+def _how_absent_ctas_are_known(roster: Roster) -> str | None:
+    if not roster.launch.complete:
+        return None
+    if roster.occupancy.resident == roster.occupancy.launched:
+        return "all-resident"
+    return "free-sms" if roster.occupancy.has_room else "launch-order"
+
+
+def _layouts(roster: Roster, stuck: Collection[Party]) -> list[Layout]:
+    layouts: dict[object, Layout] = {}
+    for cta, parties in sorted(roster.by_cta.items(), key=lambda item: flatten(item[0], roster.launch.grid.size)):
+        state = _state_of(parties, stuck)
+        key = (state, frozenset((place, threads) for place, (_, threads) in by_place(parties).items()))
+        if key not in layouts:
+            layouts[key] = Layout([], state, threads_at(parties))
+        layouts[key].ctas.append(cta)
+    return sorted(layouts.values(), key=lambda layout: (layout.state != "stuck", -len(layout.ctas)))
+
+
+def _state_of(parties: list[Party], stuck: Collection[Party]) -> str:
+    if any(party in stuck for party in parties):
+        return "stuck"
+    return "waiting" if any(party.state is State.SPIN or party.gives_up for party in parties) else "running"
+
+
+def _code_problem(roster: Roster) -> str | None:
+    if roster.launch.code_problem or not roster.launch.kernel:
+        return roster.launch.code_problem or "the kernel's code was not captured"
+    if any(block.end == "switch" and not block.taken for kernel in roster.kernels for block in kernel.flow.blocks):
+        return "it has a jump table whose targets are not in the capture"
+    return None
+
+
+def _invalid_opcodes(launch: Launch) -> list[str]:
+    if not launch.kernel or launch.device.architecture not in _NO_TENSOR_MEMORY:
+        return []
+    return sorted({at.opcode for at in launch.kernel.flow.instructions if at.opcode.startswith(_TENSOR_MEMORY_OPCODES)})

@@ -3,13 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from hangscope._diagnose.certainty import certainty_of, in_order
 from hangscope._diagnose.engine import diagnose
 from hangscope._diagnose.findings import Diagnosis
+from hangscope._diagnose.policy import Premise, policy_of
 from hangscope._snapshot.model import Dim3, Snapshot, Thread
 
 
 @dataclass
 class Movement:
+    """What changed in one launch."""
+
     kernel: str
     grid_id: int
     state: str  # finished, started or present
@@ -27,6 +31,8 @@ class Movement:
 
 @dataclass
 class Progress:
+    """What changed between two captures."""
+
     moved: bool | None  # None where there is nothing to compare
     seconds: float | None
     kernels: list[Movement] = field(default_factory=list)
@@ -82,9 +88,8 @@ def reconcile(diagnosis: Diagnosis, progress: Progress) -> None:
         if not movement or finding.victim:
             continue
         if movement.state == "started" or movement.waits_changed:
-            if finding.cause in ("external-wait", "unexplained-wait"):
+            if policy_of(finding.cause).may_be_healthy:
                 diagnosis.findings.remove(finding)
-            elif finding.certainty == "likely":
-                finding.certainty = "possible"
-        elif not movement.moved and finding.cause == "external-wait":
-            finding.certainty = "likely"
+            elif finding.lacks:
+                finding.lacks = in_order({*finding.lacks, Premise.NOTHING_MOVED})
+        finding.certainty = certainty_of(finding.lacks, stood_still=not movement.moved)

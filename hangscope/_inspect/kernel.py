@@ -9,7 +9,7 @@ from hangscope._errors import HangscopeError
 from hangscope._inspect.code import Code, Location
 from hangscope._inspect.errors import NotCaptured
 from hangscope._inspect.memory import Memory
-from hangscope._live.baseline import parameters_offset
+from hangscope._sass.abi import parameters_offset
 from hangscope._sass.mbarrier import FIRST_ARCHITECTURE, Mbarrier, decode_mbarrier
 from hangscope._sass.names import demangle
 from hangscope._snapshot import model

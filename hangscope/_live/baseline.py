@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from hangscope._live.encoding import Code
 from hangscope._read.modules import cubin_of
+from hangscope._sass.abi import WINDOW_OFFSET_MASK, parameters_offset
 from hangscope._snapshot.model import GLOBAL, WARP_SIZE, Registers, Snapshot, Source, Space, Thread, set_bits
 
 _BLOCK = 256  # allocations are aligned to it
@@ -21,17 +22,11 @@ _BATCH = 64
 # For each grid.
 _MAX_RUNNING, _MAX_PARKED, _MAX_OTHER_LANES = 4096, 768, 512
 _MAX_BLOCKS, _MAX_MISSES, _MAX_FOLLOWED = 4096, 128, 64
-_SHARED_OFFSET_MASK = 0xFFFFFF  # the bits above hold the CTA's rank in its cluster
 
 
 class _Lane(NamedTuple):
     thread: Thread
     pc: int
-
-
-def parameters_offset(architecture: int | None) -> int:
-    """Where the parameters start in constant bank 0."""
-    return 0x380 if (architecture or 0) >= 100 else 0x210 if (architecture or 0) >= 90 else 0x160
 
 
 def record_baseline(snapshot: Snapshot, seconds: float = math.inf) -> None:
@@ -138,7 +133,7 @@ class _Recorder:
 
     def _record_shared(self, thread: Thread, values: set[int], displacements: Iterable[int]) -> None:
         space, size = Space("shared", thread.grid, cta=thread.cta), self._grid.shared_bytes or 0
-        offsets = {(value & _SHARED_OFFSET_MASK) + each for value in values if value % 4 == 0 for each in displacements}
+        offsets = {(value & WINDOW_OFFSET_MASK) + each for value in values if value % 4 == 0 for each in displacements}
         blocks = range(0, size, _BLOCK) if size <= _SMALL_SHARED else {at - at % _BLOCK for at in offsets}
         for block in sorted(blocks):
             if 0 <= block < size:

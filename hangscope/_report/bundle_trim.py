@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from hangscope._diagnose.findings import Diagnosis
 from hangscope._diagnose.launch import Launch, library_of
-from hangscope._diagnose.party import Locator
 from hangscope._diagnose.progress import Sample
+from hangscope._diagnose.threads.locator import Locator
 from hangscope._report.document import diagnose_or_warn
 from hangscope._sass.library import Library
 from hangscope._snapshot.model import Registers, Snapshot, Thread

@@ -13,7 +13,7 @@ def naming_parameters(expression: str, kernel: dict[str, Any]) -> str:
     offsets = [int(offset, 16) for offset in _BANK_WORD.findall(expression)]
     if not offsets:
         return expression
-    from hangscope._live.baseline import parameters_offset
+    from hangscope._sass.abi import parameters_offset
 
     target = re.match(r"sm_(\d{2,3})", kernel["target"] or "")
     if not target or min(offsets) < parameters_offset(int(target[1])):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from math import gcd
 
 from hangscope._sass import expression as x
 from hangscope._sass.expression import Expr, make
@@ -16,17 +18,24 @@ class Parts:
     index: dict[Expr, int]
     offset: int
 
+    @cached_property
+    def pointers(self) -> frozenset[object]:
+        """Its bases, where two loads of one table entry are one pointer."""
+        return frozenset((base.args, base.detail.word) if base.op == "load" else base for base in self.bases)
+
 
 def split_address(program: Program, address: Expr) -> Parts:
     terms, offset = x.linear_form(make("low", address))
-    high_words = set(_through_loops(program, make("high", address)))
+    summands = (node for term, weight in terms.items() if weight == 1 for node in _summands(program, term, set()))
+    by_high_word = {high: node for node in summands if (high := high_word(node))}
     bases: set[Expr] = set()
-    for term in [term for term, weight in terms.items() if weight == 1]:
-        found = {node for node in _summands(program, term, set()) if high_word(node) in high_words}
-        bases |= found
-        if term in found:
-            del terms[term]
-    return Parts(frozenset(bases), terms, x.signed(offset))
+    for node in _through_loops(program, make("high", address)) if by_high_word else ():
+        if node in by_high_word:
+            bases.add(by_high_word[node])
+            if len(bases) == len(by_high_word):
+                break
+    index = {term: weight for term, weight in terms.items() if term not in bases}
+    return Parts(frozenset(bases), index, x.signed(offset))
 
 
 def high_word(low: Expr) -> Expr | None:
@@ -48,8 +57,8 @@ def high_word(low: Expr) -> Expr | None:
 
 
 def share_a_base(first: Parts, second: Parts) -> bool:
-    """Two loads of one table entry are one pointer. Different pointer parameters are assumed not to alias."""
-    return bool({_identity(base) for base in first.bases} & {_identity(base) for base in second.bases})
+    """Different pointer parameters are assumed not to alias."""
+    return not first.pointers.isdisjoint(second.pointers)
 
 
 def may_overlap(first: Parts, second: Parts, size: int) -> bool:
@@ -63,8 +72,19 @@ def may_overlap(first: Parts, second: Parts, size: int) -> bool:
     )
 
 
-def _identity(base: Expr) -> object:
-    return (base.args, base.detail.word) if base.op == "load" else base
+def are_neighbours(first: Parts, second: Parts) -> bool:
+    """As flags[i] and flags[i - 1] are, which different threads reach as one word."""
+    return first.index == second.index and abs(first.offset - second.offset) == _stride(first, second) > 0
+
+
+def are_different_fields(first: Parts, second: Parts, size: int) -> bool:
+    """No values of the indices bring the two to one place."""
+    stride, distance = _stride(first, second), abs(first.offset - second.offset)
+    return size <= distance % stride <= stride - size if stride else size <= distance
+
+
+def _stride(first: Parts, second: Parts) -> int:
+    return gcd(*(x.signed(weight) for weight in (*first.index.values(), *second.index.values())))
 
 
 def _summands(program: Program, term: Expr, seen: set[Expr]) -> Iterator[Expr]:

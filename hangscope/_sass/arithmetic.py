@@ -73,6 +73,27 @@ def _float_rounded_up(value: Number) -> Number:
     return bits + _integer(_as_float(bits).astype(np.float64) < value)
 
 
+def _on_doubles(operation: Callable[..., Number]) -> Callable[..., Number]:
+    def apply(*operands: Number) -> Number:
+        with np.errstate(all="ignore"):
+            result = operation(*(np.asarray(bits, np.uint64).view(np.float64) for bits in operands))
+        return _integer(result if result.dtype == bool else np.asarray(result).view(np.uint64))
+
+    return apply
+
+
+def _widen_float(bits: Number) -> Number:
+    with np.errstate(all="ignore"):
+        return _integer(_as_float(bits).astype(np.float64).view(np.uint64))
+
+
+def _narrow_float(bits: Number) -> Number:
+    """A GPU has one NaN for all results."""
+    with np.errstate(all="ignore"):
+        value = np.asarray(bits, np.uint64).view(np.float64).astype(np.float32)
+    return choose(_integer(np.isnan(value)), MASK32 >> 1, _float_bits(value))
+
+
 OPERATIONS: dict[str, Callable[..., Number]] = {
     "add": lambda a, b: (a + b) & MASK32,
     "mul": lambda a, b: (a * b) & MASK32,
@@ -107,4 +128,12 @@ OPERATIONS: dict[str, Callable[..., Number]] = {
     "reciprocal": _reciprocal,
     "truncate": _truncate,
     "truncate64": lambda bits: _truncate(bits, 2**64 - 2**11),  # the largest that a double can hold
+    "widen_float": _widen_float,
+    "narrow_float": _narrow_float,
+    "flush": lambda a: choose(a & 0x7F800000, a, a & 1 << 31),  # a denormal float becomes zero
+    "integer_to_double": lambda a: _integer(np.asarray(a, np.uint64).view(np.int64).astype(np.float64).view(np.uint64)),
+    "addd": _on_doubles(np.add),
+    "muld": _on_doubles(np.multiply),
+    "ltd": _on_doubles(np.less),
+    "eqd": _on_doubles(np.equal),
 }

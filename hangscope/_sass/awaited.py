@@ -12,6 +12,8 @@ _MIRRORED = {"<": ">", ">=": "<=", "==": "==", "!=": "!="}
 
 @dataclass(frozen=True)
 class Awaited:
+    """What a poll waits for."""
+
     relation: str | None = None
     target: Expr | None = None
     is_signed: bool = False

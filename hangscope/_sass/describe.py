@@ -2,6 +2,7 @@
 
 import struct
 
+from hangscope._sass import abi
 from hangscope._sass import expression as x
 from hangscope._sass.division import as_division
 from hangscope._sass.expression import Expr, make
@@ -16,18 +17,23 @@ _FLOAT_INFIX = {"ltf": "<", "lef": "<=", "eqf": "=="}
 _OPPOSITE = {"==": "!=", "<": ">="}
 _SPECIALS = {"TID": "threadIdx", "CTAID": "blockIdx", "LANEID": "lane", "CgaCtaId": "clusterRank"}
 _MAX_LEVELS, _MAX_TERMS, _LONGEST = 12, 10, 140
-_RANK_IN_ADDRESS = 1 << 24  # a shared address holds the CTA's rank in its cluster above the offset
+_RANK_IN_ADDRESS = 1 << abi.RANK_SHIFT  # a shared address holds the CTA's rank in its cluster above the offset
+
+
+def bank_layout(program: Program) -> abi.BankZero:
+    """In a listing that names no architecture, the stack pointer's place tells the generation."""
+    newest, architecture = abi.bank_zero(abi.NEWEST), program.flow.root.architecture
+    if not architecture and any(
+        f"c[0x0][{newest.stack_pointer:#x}]" in at.text for at in program.flow.instructions[:8]
+    ):
+        return newest
+    return abi.bank_zero(architecture)
 
 
 def launch_size_offsets(program: Program) -> dict[int, tuple[str, int]]:
-    """Where bank 0 holds blockDim and gridDim. In a listing, the stack pointer's place tells the generation."""
-    root = program.flow.root
-    newer = (
-        root.architecture >= 100
-        if root.architecture
-        else any("c[0x0][0x37c]" in found.text for found in program.flow.instructions[:8])
-    )
-    starts = {"blockDim": 0x360, "gridDim": 0x370} if newer else {"blockDim": 0, "gridDim": 0xC}
+    """Where bank 0 holds blockDim and gridDim."""
+    layout = bank_layout(program)
+    starts = {"blockDim": layout.block_size, "gridDim": layout.grid_size}
     return {start + 4 * axis: (name, axis) for name, start in starts.items() for axis in range(3)}
 
 

@@ -14,6 +14,8 @@ from hangscope._sass.program import Program
 
 
 class Value(NamedTuple):
+    """A number, or an array with one for each thread, that may be unknown."""
+
     number: Number  # meaningless where not known
     known: Any  # a bool, or an array of them
 

@@ -14,14 +14,17 @@ from hangscope._sass.arithmetic import MASK32, OPERATIONS
 PARAMETER, THREAD, CTA, LOAD, CARRIED, OPAQUE, STACK, CLOCK, COLLECTIVE = (1 << bit for bit in range(9))
 
 _WIDE = frozenset({"pack", "add64", "mul64", "shl64", "shr64", "sar64", "truncate64"})
+_WIDE |= {"widen_float", "integer_to_double", "addd", "muld"}
 COMPARISONS = frozenset({"eq", "lt", "lts", "lts64"})
-FLOAT_COMPARISONS = frozenset({"ltf", "lef", "eqf"})
+FLOAT_COMPARISONS = frozenset({"ltf", "lef", "eqf", "ltd", "eqd"})
 BITWISE = frozenset({"and", "or", "xor"})
 _BYTEWISE = frozenset({"constant", "permute", "and", "or", "select"})
 _COMMUTATIVE = BITWISE | {"add", "mul", "eq", "add64", "mul64"}
 
 
 class Expr:
+    """An operation on `args`, or an atom such as a constant, a parameter or a loaded word."""
+
     __slots__ = ("__weakref__", "args", "boolean", "depth", "detail", "flags", "op")
     op: str
     args: tuple["Expr", ...]

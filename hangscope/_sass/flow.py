@@ -11,13 +11,14 @@ from itertools import pairwise
 
 from hangscope._sass.instruction import INSTRUCTION_SIZE, Instruction
 from hangscope._sass.listing import Function
+from hangscope._sass.opcodes import OPCODES, effects_of
 from hangscope._sass.operands import is_predicate
 
 MAX_CALL_DEPTH = 24
 MAX_COPIED_SITES = 150_000
-_BRANCHES = frozenset({"BRA", "JMP"})
-_INDIRECT = frozenset({"BRX", "BRXU", "JMX", "JMXU"})
-_ENDS_BLOCK = _BRANCHES | _INDIRECT | {"CALL", "RET", "EXIT", "KILL", "BPT"}
+_BRANCHES = frozenset(name for name, effects in OPCODES.items() if effects.control == "branch")
+_INDIRECT = frozenset(name for name, effects in OPCODES.items() if effects.control == "switch")
+_ENDS_BLOCK = frozenset(name for name, effects in OPCODES.items() if effects.control)
 _FAILED_ASSERTION = "`(__assertfail)"  # the driver's routine, which never returns
 _TARGET_LIST = re.compile(r"BRANCH_TARGETS ([^\"]*)")
 
@@ -28,6 +29,8 @@ FindFunction = Callable[[str | int], Place | None]  # by name or by address
 
 @dataclass(eq=False)
 class Block:
+    """Instructions that run one after another, in one chain of calls."""
+
     instructions: list[Instruction]
     calls: Calls
     end: str = "next"  # or branch, switch, exit, trap, return, or call where the callee is not followed
@@ -55,6 +58,8 @@ class Block:
 
 @dataclass(eq=False)
 class Loop:
+    """Blocks that control can go round, from the `latches` back to the `header`."""
+
     header: Block
     latches: list[Block]
     body: set[Block]
@@ -84,6 +89,8 @@ def target_of(function: Function, operand: str, find: FindFunction) -> Place | N
 
 
 class Flow:
+    """The blocks and loops of a function and of all that it calls by name."""
+
     def __init__(self, root: Function, find: FindFunction) -> None:
         self.root, self._find = root, find
         self._leaders: dict[Function, set[int]] = {}
@@ -143,7 +150,7 @@ class Flow:
             return ("branch", [calls[-1]], calls[:-1]) if calls else ("return", [], calls)
         if opcode == "BPT":
             return "trap" if "TRAP" in last.modifiers else "next", [], calls
-        return "exit" if opcode in ("EXIT", "KILL") else "next", [], calls
+        return effects_of(last).control or "next", [], calls
 
     def _listed(self, place: Place) -> Place | None:
         """An excerpt has gaps; control passes over them to the next line that it holds."""

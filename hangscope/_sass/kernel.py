@@ -6,7 +6,7 @@ from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.address import Parts, may_overlap, split_address
 from hangscope._sass.expression import Expr
-from hangscope._sass.flow import Block, Flow, loops_around
+from hangscope._sass.flow import Block, Flow, Loop, loops_around
 from hangscope._sass.instruction import Instruction
 from hangscope._sass.operands import Operands
 from hangscope._sass.program import Program
@@ -14,6 +14,8 @@ from hangscope._sass.spin import Poll, SpinLoop, find_spin_loops
 
 
 class Kernel:
+    """A function's control flow, its symbolic run and its spin loops."""
+
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self.program = Program(flow)
@@ -42,6 +44,12 @@ class Kernel:
         ]
 
     @cached_property
+    def written_pointers(self) -> frozenset[object]:
+        """Those through which it writes to global memory."""
+        addresses = (write.address for write in self.writes if write.address and write.space == "global")
+        return frozenset(pointer for address in addresses for pointer in self.parts(address).pointers)
+
+    @cached_property
     def barrier_sites(self) -> list[int]:
         return [
             site for sites in self.program.sites_at.values() for site in sites if self.instruction(site).opcode == "BAR"
@@ -60,6 +68,9 @@ class Kernel:
     @cached_property
     def _spin_of(self) -> dict[object, SpinLoop]:
         return {spin.loop: spin for spin in self.spin_loops}
+
+    def spin_loop_of(self, loop: Loop) -> SpinLoop | None:
+        return self._spin_of.get(loop)
 
     def spin_loop_at(self, site: int) -> SpinLoop | None:
         return next(filter(None, map(self._spin_of.get, loops_around(self.flow.block_of[site]))), None)

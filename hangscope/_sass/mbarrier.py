@@ -1,7 +1,7 @@
 """The fields of an mbarrier's word. NVIDIA does not document them: docs/causes.md says how they are known."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 FIRST_ARCHITECTURE = 80
@@ -33,6 +33,21 @@ def decode_mbarrier(word: int, architecture: int) -> Mbarrier:
         return Mbarrier(word, fields.phase, -fields.expected % 2**30, -fields.pending % 2**31, None)
     fields = newer.parse(data)
     return Mbarrier(word, fields.phase, -fields.expected % 2**20, -fields.pending % 2**20, abs(fields.bytes))
+
+
+@lru_cache(maxsize=2**12)
+def after_arrivals(word: int, architecture: int, arrivals: int, announced_bytes: int = 0) -> int:
+    """The word once these have come. Bytes that land count as negative."""
+    older, newer = _layouts()
+    layout = older if architecture < _FIRST_WITH_BYTES else newer
+    fields, state = layout.parse(word.to_bytes(8, "big")), decode_mbarrier(word, architecture)
+    pending = state.pending_arrivals - arrivals
+    if layout is newer:
+        fields.bytes = (fields.bytes - announced_bytes + 2**20) % 2**21 - 2**20
+    if not pending and not fields.get("bytes"):
+        pending, fields.phase = state.expected_arrivals, fields.phase ^ 1
+    fields.pending = -pending % (2**31 if layout is older else 2**20)
+    return int.from_bytes(layout.build(fields), "big")
 
 
 @cache

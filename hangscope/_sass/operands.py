@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
+from hangscope._sass import abi
 from hangscope._sass import expression as x
 from hangscope._sass.arithmetic import MASK32, MASK64
 from hangscope._sass.expression import Expr, constant, make
@@ -17,7 +18,6 @@ MAX_DEPTH = 100
 _REGISTER = re.compile(r"(U?R|U?P)(\d{1,3})(?!\w)")
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,16}|\d{1,20})$")
 _BANK = re.compile(r"c\[(0x[0-9a-f]{1,2})\]\[([^\]]*)\]")
-_STACK_POINTER_OFFSETS = (0x28, 0x37C)
 _SPECIAL_FLAGS = {"TID": x.THREAD, "LANEID": x.THREAD, "CTAID": x.CTA, "CgaCtaId": x.CTA, "CLOCKLO": x.CLOCK}
 _SPECIAL_FLAGS |= dict.fromkeys(("CLOCKHI", "GLOBALTIMERLO", "GLOBALTIMERHI"), x.CLOCK)
 _SPECIAL_FLAGS |= dict.fromkeys(("LTMASK", "LEMASK", "GTMASK", "GEMASK", "EQMASK"), x.THREAD)
@@ -36,7 +36,7 @@ def is_predicate(operand: str) -> bool:
 
 
 def bank_word(bank: int, offset: Expr) -> Expr:
-    stack = x.STACK if bank == 0 and x.value_of(offset) in _STACK_POINTER_OFFSETS else 0
+    stack = x.STACK if bank == 0 and x.value_of(offset) in abi.STACK_POINTER_OFFSETS else 0
     return x.atom("bank", bank, x.PARAMETER | stack, (offset,))
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 
+from hangscope._sass import abi
 from hangscope._sass import expression as x
-from hangscope._sass.access import MEMORY_OPCODES, Access, perform
+from hangscope._sass.access import Access, perform, touches_memory
 from hangscope._sass.expression import Expr, make
 from hangscope._sass.flow import Block, Flow, Loop, is_conditional
 from hangscope._sass.operands import MAX_DEPTH, Location, Operands, State, is_predicate, on_entry
@@ -13,12 +14,12 @@ from hangscope._sass.semantics import execute
 
 _MAX_PASSES = 12
 _MAX_GATED_BLOCKS = 1000
-# What the calling convention lets a callee overwrite.
-_CALLER_SAVED = ("R0", *(f"R{n}" for n in range(3, 16)), *(f"P{n}" for n in range(7)))
 _COPIES = frozenset({"MOV", "LDL", "LD"})
 
 
 class Program:
+    """A kernel's accesses, branch conditions and registers, as expressions."""
+
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self.accesses: list[Access] = []
@@ -198,7 +199,7 @@ class Program:
             if self.flow.instructions[site].opcode == "NOP":
                 continue
             step = Operands(self.flow.instructions[site], site, state, self.flow.root.architecture)
-            if step.instruction.opcode in MEMORY_OPCODES:
+            if touches_memory(step.instruction):
                 accesses += perform(step)
             else:
                 execute(step)
@@ -210,7 +211,7 @@ class Program:
         last = block.instructions[-1]
         step = Operands(last, block.sites[-1], state)
         if block.end == "call":
-            step.writes = {name: step.opaque(name, boolean=is_predicate(name)) for name in _CALLER_SAVED}
+            step.writes = {name: step.opaque(name, boolean=is_predicate(name)) for name in abi.CALLER_SAVED}
             step.commit()
         if block.end in ("next", "call"):
             return x.FALSE

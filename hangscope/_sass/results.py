@@ -5,45 +5,9 @@ from functools import cache, lru_cache
 
 from hangscope._sass.expression import Expr
 from hangscope._sass.instruction import Instruction, split_operands
+from hangscope._sass.opcodes import COMPUTES, OPCODES
 from hangscope._sass.operands import Operands, is_predicate, register_name
 
-# Their first operand is read, not written.
-_NO_RESULT = frozenset(
-    [
-        "ACQBULK",
-        "BPT",
-        "BRA",
-        "BREAK",
-        "BRX",
-        "BRXU",
-        "BSSY",
-        "BSYNC",
-        "CALL",
-        "CCTL",
-        "DEPBAR",
-        "ENDCOLLECTIVE",
-        "ERRBAR",
-        "EXIT",
-        "FENCE",
-        "JMP",
-        "JMX",
-        "KILL",
-        "MEMBAR",
-        "NANOSLEEP",
-        "NANOTRAP",
-        "NOP",
-        "PREEXIT",
-        "R2B",
-        "RET",
-        "SETCTAID",
-        "UCGABAR_ARV",
-        "UCGABAR_WAIT",
-        "USETSHMSZ",
-        "WARPGROUP",
-        "WARPSYNC",
-        "YIELD",
-    ]
-)
 # Floating-point work: nothing is gained by remembering what it was computed from.
 _BULK = re.compile(r"[DF](FMA|MUL|ADD)|H(FMA|MUL|ADD)2|\w+MMA$|F2FP|LDSM")
 _ANY_REGISTER = re.compile(r"\b(U?[RP])(\d{1,3})\b")
@@ -69,7 +33,7 @@ def destinations(instruction: Instruction) -> tuple[list[str], list[str]]:
 @lru_cache(maxsize=2**15)
 def _destinations(opcode: str, modifiers: tuple[str, ...], operand_text: str) -> tuple[list[str], list[str]]:
     operands = split_operands(operand_text)
-    if opcode in _NO_RESULT:
+    if not OPCODES.get(opcode, COMPUTES).has_result:
         return [], operands
     count = 0
     last = len(operands) - (opcode != "B2R" and len(operands) > 1)  # the last operand is nearly always a source

@@ -10,7 +10,7 @@ from hangscope._sass.results import result_words, unknown
 
 HANDLERS: dict[str, Handler] = {}
 _31, _32 = constant(31), constant(32)
-_BARRIER_RESULT = "barrier result"
+BARRIER_RESULT = "barrier result"
 
 
 def handles(*opcodes: str) -> Callable[[Handler], Handler]:
@@ -21,9 +21,9 @@ def handles(*opcodes: str) -> Callable[[Handler], Handler]:
     return register
 
 
-def execute(step: Operands) -> None:
+def execute(step: Operands, handler: Handler | None = None) -> None:
     try:
-        HANDLERS.get(step.instruction.opcode, unknown)(step)
+        (handler or HANDLERS.get(step.instruction.opcode, unknown))(step)
     except (IndexError, KeyError, ValueError, OverflowError, StopIteration):  # a form that the table does not know
         step.writes.clear()
         unknown(step)
@@ -218,10 +218,10 @@ def _set_predicate(step: Operands) -> None:
         result = _compare(test, *pairs, "lt" if less == "lt" else "lts64")
     else:
         result = x.select(make("eq", *high), step.predicate(low_half[0]), _compare(test, *high, less))
-    _put_joined(step, result)
+    put_joined(step, result)
 
 
-def _put_joined(step: Operands, result: Expr) -> None:
+def put_joined(step: Operands, result: Expr) -> None:
     first, second, _, _, other, *_ = step.operands
     join = next(modifier.lower() for modifier in step.modifiers if modifier in ("AND", "OR", "XOR"))
     step.put(first, make(join, result, step.predicate(other)))
@@ -252,7 +252,7 @@ def _compare_floats(step: Operands) -> None:
     ordered = {"NEU": "EQ", "GEU": "LT", "GTU": "LE", "LEU": "GT", "LTU": "GE"}.get(test, test)
     op = {"EQ": "eqf", "LT": "ltf", "GT": "ltf", "LE": "lef", "GE": "lef"}[ordered]
     result = make(op, right, left) if ordered[0] == "G" else make(op, left, right)
-    _put_joined(step, result if ordered == test else x.negate(result))
+    put_joined(step, result if ordered == test else x.negate(result))
 
 
 @handles("SEL", "USEL", "FSEL")
@@ -398,7 +398,7 @@ def _vote(step: Operands) -> None:
 def _shuffle(step: Operands) -> None:
     unknown(step)
     kind = "broadcast" if step.modifiers == ("IDX",) and step.operands[4] == "0x1f" else "shuffle"
-    step.put(step.operands[1], _collective(step, kind, step.word(step.operands[2]), step.word(step.operands[3])))
+    step.put(step.operands[1], _collective(step, kind, *map(step.word, step.operands[2:5])))
 
 
 @handles("REDUX")
@@ -414,16 +414,25 @@ def _elect(step: Operands) -> None:
     step.put(step.operands[0], make("eq", special("LANEID"), x.ZERO))
 
 
+def barrier_operands(step: Operands) -> tuple[Expr, Expr]:
+    """A CTA barrier's id, and the threads that it counts: zero for the whole CTA."""
+    values = [operand for operand in step.operands if not is_predicate(operand)]
+    number, count = (*map(step.word, values), x.ZERO, x.ZERO)[:2]
+    if len(values) == 2 and values[0] == values[1] and values[0].startswith("R"):  # both packed in one register
+        count = make("and", make("shr", count, constant(16)), constant(0xFFF))
+    return make("and", number, constant(15)), count
+
+
 @handles("BAR")
 def _barrier(step: Operands) -> None:
     if "RED" in step.modifiers:
-        step.writes[_BARRIER_RESULT] = _collective(step, "barrier", step.predicate(step.operands[-1]), boolean=True)
+        step.writes[BARRIER_RESULT] = _collective(step, "barrier", step.predicate(step.operands[-1]), boolean=True)
 
 
 @handles("B2R")
 def _barrier_result(step: Operands) -> None:
     unknown(step)
-    if result := step.state.get(_BARRIER_RESULT):
+    if result := step.state.get(BARRIER_RESULT):
         step.put(step.operands[0], _collective(step, "count", result))
         for operand in step.operands[1:]:
             step.put(operand, result)

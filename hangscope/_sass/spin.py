@@ -24,6 +24,8 @@ _IDEMPOTENT = frozenset({"CAS", "EXCH", "OR", "AND", "MIN", "MAX"})
 
 @dataclass(eq=False)
 class Poll:
+    """A read on which a spin loop's exit depends."""
+
     access: Access
     address: Expr
     pending: Expr  # true while this poll keeps the thread in the loop
@@ -36,6 +38,8 @@ class Poll:
 
 @dataclass(eq=False)
 class SpinLoop:
+    """A loop that waits on memory."""
+
     loop: Loop
     polls: list[Poll]
     collective: bool  # its threads leave together

@@ -1,6 +1,7 @@
 """What a capture holds. Anything that was not captured is None, never zero."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -193,6 +194,15 @@ class Snapshot:
     def read_integer(self, space: Space, address: int, size: int) -> int | None:
         data = self.read(space, address, size)
         return None if data is None else int.from_bytes(data, "little")
+
+    @contextmanager
+    def wanting_nothing(self) -> Iterator[None]:
+        """For reads that a diagnosis can do without: what they miss is not put on the list for the next capture."""
+        registers, memory = set(self.absent_registers), set(self.absent_memory)
+        try:
+            yield
+        finally:
+            self.absent_registers, self.absent_memory = registers, memory
 
     def record(self, space: Space, address: int, data: bytes) -> None:
         self.memory.setdefault(space, Memory()).write(address, data)

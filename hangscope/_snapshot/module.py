@@ -19,7 +19,7 @@ class Listing:
 
 @dataclass(eq=False)
 class Module:
-    image: bytes | None = None  # relocated, so its symbols hold load addresses
+    image: bytes | memoryview | None = None  # relocated, so its symbols hold load addresses
     listings: list[Listing] = field(default_factory=list)
     target: str | None = None  # such as sm_90a
 

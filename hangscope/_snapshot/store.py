@@ -147,12 +147,7 @@ def _read(archive: zipfile.ZipFile) -> Snapshot:
         room -= len(image or b"")
         snapshot.modules.append(Module(image, stored.listings, stored.target))
     for entry in schema.decoder(list[_StoredThread])(state["threads"]):
-        thread = Thread(entry.grid, entry.cta, entry.thread)
-        if entry.registers:
-            pairs = (pair.split("=") for pair in entry.registers.split())
-            snapshot.lane_registers[thread] = {name: int(value, 16) & 0xFFFFFFFF for name, value in pairs}
-        if entry.return_addresses:
-            snapshot.call_stacks[thread] = entry.return_addresses
+        _restore_thread(snapshot, entry)
     for run in sorted(schema.decoder(list[_StoredMemory])(state["memory"]), key=lambda run: run.address):
         snapshot.record(
             Space(run.space, run.grid, run.bank, run.cta, run.thread), run.address, base64.b64decode(run.data)
@@ -165,6 +160,15 @@ def _read(archive: zipfile.ZipFile) -> Snapshot:
     if _MI_LOG in archive.namelist():
         snapshot.mi_log = _member(archive, _MI_LOG, _MAX_TEXT_BYTES).decode(errors="replace")
     return snapshot
+
+
+def _restore_thread(snapshot: Snapshot, entry: _StoredThread) -> None:
+    thread = Thread(entry.grid, entry.cta, entry.thread)
+    if entry.registers:
+        pairs = (pair.split("=") for pair in entry.registers.split())
+        snapshot.lane_registers[thread] = {name: int(value, 16) & 0xFFFFFFFF for name, value in pairs}
+    if entry.return_addresses:
+        snapshot.call_stacks[thread] = entry.return_addresses
 
 
 def _unpack_image(packed: bytes, room: int) -> bytes:

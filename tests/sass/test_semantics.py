@@ -10,6 +10,7 @@ from stage import run_instruction
 from stage.simulator.arithmetic import ARITHMETIC
 
 from hangscope._sass import expression as x
+from hangscope._sass.effect import effect_of
 from hangscope._sass.evaluate import UNKNOWN, Evaluator, Value
 from hangscope._sass.instruction import parse_instruction
 from hangscope._sass.operands import Operands, on_entry
@@ -58,6 +59,7 @@ FORMS = [
     *("BMSK R0, R8, R9", "BMSK.W R0, R8, R9", "POPC R0, R2", "BREV R0, R2", "FLO.U32 R0, R2", "FLO.U32.SH R0, R2"),
     "FLO R0, R2",
     *("I2F.U32.RP R0, R2", "I2F.RP R0, R8", "MUFU.RCP R0, R2", "F2I.FTZ.U32.TRUNC.NTZ R0, R2"),
+    *("FSETP.LT.AND P0, PT, R2, R4, P1", "FSETP.GEU.OR P0, P3, R2, R4, P1"),
     *("P2R R0, PR, R2, 0x1e", "P2R.B1 R0, PR, RZ, 0x6", "UIADD3 UR4, UP0, UR6, -UR8, URZ", "ULEA UR4, UR6, UR8, 0x18"),
 ]  # fmt: skip
 # Their results depend on the other lanes, which the table leaves open.
@@ -113,7 +115,7 @@ def test_form_agrees_with_the_simulator(form):
 
 
 def test_every_shared_opcode_has_a_form():
-    covered = {parse_instruction("f", 0, form).opcode for form in FORMS} | ACROSS_LANES
+    covered = {parse_instruction("f", 0, form).opcode for form in FORMS} | ACROSS_LANES | {"R2P"}
     assert {opcode.removeprefix("U") for opcode in set(HANDLERS) & set(ARITHMETIC)} <= covered
 
 
@@ -161,6 +163,29 @@ def test_float_comparison_agrees_with_numpy(test):
     for value in (-2.0, -1.5, 0.0, float("inf"), float("nan")):
         expected = test.endswith("U") if np.isnan(value) else compare[test[:2]](value, -1.5)
         assert Registers({"R2": struct.unpack("<I", struct.pack("<f", value))[0]}, {}).integer(result) == expected
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("FADD R0, R2, -R4", "FADD R0, -|R2|, 1", "FMUL R0, R2, R4", "FMUL R0, R2, 0.5", "FFMA R0, R2, 2, R6"),
+        *(f"FSETP.{test}.AND P0, P3, |R2|, R4, P1" for test in ("LT", "GE", "NE", "EQU", "GTU", "NEU")),
+    ],
+)
+def test_float_opcodes_agree_with_the_simulator(form):
+    generator, results = random.Random(form), effect_of(parse_instruction("f", 0, form), 90).results
+    for _ in range(40):
+        values, constants = operands(generator)
+        for name, expected in run_instruction(form, constants, **values).items():
+            is_nan = name[0] == "R" and np.isnan(np.uint32(expected).view(np.float32))
+            assert Registers(values, constants).integer(results[name]) == (0x7FFFFFFF if is_nan else expected)
+
+
+def test_predicates_come_back_from_the_register_they_were_packed_into():
+    state = run(["P2R.B1 R0, PR, RZ, 0x6", "PLOP3.LUT P1, P2, PT, PT, PT, 0x0, 0xff", "R2P PR, R0.B1, 0x6"])
+    for first, second in ((0, 1), (1, 0)):
+        registers = Registers({"P1": first, "P2": second}, {})
+        assert (registers.integer(state["P1"]), registers.integer(state["P2"])) == (first, second)
 
 
 def test_three_xors_are_a_swap():

@@ -1,1 +1,1 @@
-"""One module a family of causes. Each judges one stuck obstacle."""
+"""One module a cause, with its rule and its facts. `rules` lists them."""

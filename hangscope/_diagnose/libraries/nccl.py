@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from hangscope._diagnose.certainty import certainty_of, in_order
 from hangscope._diagnose.findings import Finding, KernelState, Threads, Wait
 from hangscope._diagnose.libraries.nccl_channel import Channel, Match, has_shared_memory, plausible_channels
 from hangscope._diagnose.libraries.nccl_facts import NcclPost, NcclState, NcclWait
 from hangscope._diagnose.libraries.nccl_names import Operation, operation_of
+from hangscope._diagnose.policy import Cause, Premise
 from hangscope._snapshot.model import Dim3, Snapshot, Space
 
 
@@ -57,7 +59,9 @@ def _as_external_wait(finding: Finding) -> Finding:
     """Only the peer or its proxy writes a connection's polled words, whatever stores the code seems to hold."""
     if finding.cause == "external-wait":
         return finding
-    return replace(finding, cause="external-wait", certainty="possible", victim=False, suspect_stores=[])
+    lacks = in_order({*finding.lacks, Premise.NO_OUTSIDE_WRITER} - {Premise.OWN_CAUSE})
+    external = replace(finding, cause=Cause.EXTERNAL_WAIT, certainty=certainty_of(lacks), lacks=lacks)
+    return replace(external, victim=False, suspect_stores=[])
 
 
 def _spinning(kernel: KernelState, cta: Dim3) -> list[Threads]:

@@ -5,9 +5,9 @@ import struct
 from collections.abc import Sequence
 from itertools import groupby
 
-from hangscope._live.baseline import parameters_offset
 from hangscope._live.debugger.replies import Reply, evaluate
 from hangscope._live.debugger.session import Session, SessionError
+from hangscope._sass.abi import parameters_offset
 from hangscope._snapshot.model import WARP_SIZE, Cta, Dim3, Registers, Snapshot, Space, Thread, unflatten
 
 _PAGE_BYTES = {"global": 1024, "shared": 256}

@@ -1,0 +1,165 @@
+"""An mbarrier's phase cannot complete: arrivals or transaction bytes are owed by nobody who can move."""
+
+from dataclasses import dataclass
+
+from hangscope._diagnose.causes.evidence import Root, Rule, StuckWord, Verdict
+from hangscope._diagnose.causes.poll_facts import PollFacts, in_launch_order, poll_facts
+from hangscope._diagnose.certainty import lacking
+from hangscope._diagnose.findings import Threads
+from hangscope._diagnose.places import runs_of, threads_at
+from hangscope._diagnose.policy import Cause, Premise
+from hangscope._diagnose.threads.party import Party
+from hangscope._diagnose.threads.roster import EXITED
+from hangscope._diagnose.waits.word import Word, parties_of
+from hangscope._diagnose.waits.writers import Writing
+from hangscope._sass import abi
+from hangscope._sass import expression as x
+from hangscope._sass.access import Access
+from hangscope._sass.mbarrier import FIRST_ARCHITECTURE, Mbarrier, decode_mbarrier
+from hangscope._snapshot.model import Dim3, flatten
+
+_MOST_LISTED = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Phase:
+    """The counts are None where the word was not captured."""
+
+    phase: int | None = None
+    expected_arrivals: int | None = None
+    pending_arrivals: int | None = None
+    pending_bytes: int | None = None
+    awaited_parity: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MbarrierRow(Phase):
+    """One mbarrier on which threads wait in vain."""
+
+    cta: Dim3
+    address: int | None
+    threads: Threads  # that wait
+    is_root: bool  # the others only follow from these
+    stuck_arrivers: list[Threads]
+    exited_arrivers: list[tuple[int, int]]  # threads of the same CTA
+
+
+@dataclass(frozen=True, kw_only=True)
+class MbarrierStall(PollFacts, Phase):
+    """`mbarriers` has the roots first, then the others of the first CTA."""
+
+    exited: list[Dim3]
+    mbarriers: list[MbarrierRow]
+
+
+def _is_mbarrier(word: Word) -> bool:
+    """Before sm_90 an mbarrier is polled with a plain load, and told by the arrivals on it."""
+    access, awaited = word.poll.access, word.poll.awaited
+    if access.kind == "try-wait":
+        return True
+    arrives = any(writing.access.operation == "ARRIVE" for writing in word.writers.writings)
+    tests_phase = arrives or awaited.flips_top_bit or not awaited.whole
+    return access.space == "shared" and word.kernel.has_shared_arrivals and tests_phase
+
+
+def _state(word: Word) -> Mbarrier | None:
+    if word.address is None:
+        return None
+    value = word.roster.launch.snapshot.read_integer(word.first.space, word.address & ~7, 8)
+    architecture = abi.NEWEST if word.poll.access.kind == "try-wait" else FIRST_ARCHITECTURE
+    return None if value is None else decode_mbarrier(value, architecture)
+
+
+def _judge(stuck: StuckWord) -> Verdict | None:
+    if not _is_mbarrier(stuck.word) or not stuck.word.roster.launch.complete:
+        return None
+    state, blames = _state(stuck.word), _stuck_arrivers(stuck)
+    premises = {
+        Premise.VALUE_POLLED: state,
+        Premise.NO_COPY_IN_FLIGHT: not state or (state.pending_arrivals and not state.pending_bytes),
+        Premise.DEBTOR_KNOWN: not blames,
+    }
+    return Verdict(lacking(premises), blames)
+
+
+def _stuck_arrivers(stuck: StuckWord) -> list[Party]:
+    """None if it has all its arrivals, and lacks only the bytes of a copy."""
+    word, state = stuck.word, _state(stuck.word)
+    if state and not state.pending_arrivals:
+        return []
+    found = (
+        party for writing, chosen in word.rescuers if _aims_at(word, writing) for party in parties_of(writing, chosen)
+    )
+    return stuck.stuck_among(list(dict.fromkeys(found)))
+
+
+def _aims_at(word: Word, writing: Writing) -> bool:
+    """An arrival with an unknown stage goes to the array that starts at its own offset, and ends at the next."""
+    start = _array_start(writing.access)
+    if writing.certain or word.address is None:
+        return True
+    if start is None:
+        return writing.access.address is not None
+    others = (_array_start(found) for found in writing.kernel.program.accesses if found.is_on_mbarrier)
+    return start <= word.address and not any(other and start < other <= word.address for other in others)
+
+
+def _array_start(access: Access) -> int | None:
+    terms, offset = x.linear_form(access.address or x.ZERO)
+    is_indexed = any(weight & abi.WINDOW_OFFSET_MASK for weight in terms.values())
+    return offset & abi.WINDOW_OFFSET_MASK or None if is_indexed else None
+
+
+def _exited_arrivers(word: Word) -> dict[Dim3, int]:
+    """Their threads, by CTA."""
+    found: dict[Dim3, int] = {}
+    for writing in (writing for writing in word.writers.writings if _aims_at(word, writing)):
+        census = writing.roster.census
+        for row, thread in (divmod(at, census.width) for at in writing.threads[writing.status == EXITED].tolist()):
+            found[census.ctas[row]] = found.get(census.ctas[row], 0) | 1 << thread
+    return found
+
+
+def _phase(word: Word) -> Phase:
+    state, parity = _state(word), word.reading.goal.parity if word.poll.access.kind == "try-wait" else None
+    if not state:
+        return Phase(awaited_parity=parity)
+    return Phase(
+        phase=state.phase,
+        expected_arrivals=state.expected_arrivals,
+        pending_arrivals=state.pending_arrivals,
+        pending_bytes=state.pending_bytes,
+        awaited_parity=parity,
+    )
+
+
+def _row(stuck: StuckWord, is_root: bool) -> MbarrierRow:
+    word, graph, cta = stuck.word, stuck.graph, stuck.word.first.cta
+    mates = (party for party in word.roster.by_cta[cta] if party in graph.waiting)
+    waiters = [party for party in mates if any(graph.words[own] is word for own in graph.waiting[party].pollings)]
+    return MbarrierRow(
+        **vars(_phase(word)),
+        cta=cta,
+        address=word.address,
+        threads=threads_at(waiters)[0],
+        is_root=is_root,
+        stuck_arrivers=threads_at(_stuck_arrivers(stuck))[:_MOST_LISTED],
+        exited_arrivers=runs_of(_exited_arrivers(word).get(cta, 0)),
+    )
+
+
+def _facts(root: Root) -> MbarrierStall:
+    graph, size = root.graph, root.launch.grid.size
+    roots = sorted(root.words, key=lambda stuck: (flatten(stuck.word.first.cta, size), stuck.word.address or 0))
+    first = roots[0].word
+    mates = (party for party in first.roster.by_cta[first.first.cta] if party in graph.waiting)
+    polled = dict.fromkeys(graph.words[polling] for party in mates for polling in graph.waiting[party].pollings)
+    words = {stuck.word for stuck in roots}
+    others = [word for word in polled if word not in words and word not in graph.free and _is_mbarrier(word)]
+    rows = [_row(stuck, True) for stuck in roots[:_MOST_LISTED]]
+    rows += (_row(StuckWord(word, graph), False) for word in others[:_MOST_LISTED])
+    exited = in_launch_order(root, (cta for stuck in roots for cta in _exited_arrivers(stuck.word)))
+    return MbarrierStall(**vars(poll_facts(root)), **vars(_phase(first)), exited=exited, mbarriers=rows)
+
+
+RULE = Rule(Cause.MBARRIER_STALL, _facts, judge_word=_judge)

@@ -1,0 +1,111 @@
+"""The facts that the causes of a stuck poll have in common."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hangscope._diagnose.causes.evidence import Root, StuckWord
+from hangscope._diagnose.findings import Code, Facts
+from hangscope._diagnose.places import code_at
+from hangscope._diagnose.waits.word import Word
+from hangscope._sass import expression as x
+from hangscope._sass.describe import describe, describe_address
+from hangscope._snapshot.model import WARP_SIZE, Dim3, flatten
+
+_MOST_PEERS = 2 * WARP_SIZE  # more words than these are data, as in a Lamport buffer
+
+
+@dataclass(frozen=True)
+class Timeout:
+    """A loop's own way out."""
+
+    unit: str
+    limit: int | None
+    traps: bool
+
+
+@dataclass(frozen=True)
+class PeerFlag:
+    """What one thread finds in the flag that it polls."""
+
+    thread: int
+    value: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PollFacts(Facts):
+    """Of the first stuck word. The fields from `count` on are None unless it is a counter."""
+
+    address_from: str
+    awaited_from: str | None
+    until: str
+    system_scope: bool
+    timeout: Timeout | None
+    shared_with: list[int]
+    peers: list[PeerFlag]
+    count: int | None
+    needed: int | None
+    arrivals: int | None
+    short: int | None
+    gate: str | None
+    increment: Code | None
+    increment_amount: int | None
+
+
+def poll_facts(root: Root) -> PollFacts:
+    stuck = root.words[0]
+    word, tally = stuck.word, stuck.tally
+    program, poll = word.kernel.program, word.poll
+    increments = [writing for writing in (tally.increments if tally else ()) if writing.roster is word.roster]
+    amounts = {int(amount) for writing in increments if writing.amounts is not None for amount in writing.amounts[:64]}
+    writing_grids = {writing.roster.launch.number for writing in word.writers.writings if writing.certain}
+    return PollFacts(
+        cycle=root.is_cycle,
+        address_from=describe_address(program, poll.address),
+        awaited_from=describe(program, poll.awaited.target) if poll.awaited.target and poll.awaited.whole else None,
+        until=describe(program, x.negate(poll.pending), dict.fromkeys(poll.access.results, "value")),
+        system_scope=poll.access.system_scope,
+        timeout=_timeout(word),
+        shared_with=sorted((writing_grids | {grid for grid, _ in word.waiting_ctas}) - {root.launch.number}),
+        peers=_peers(word),
+        count=_shown_count(stuck),
+        needed=tally.needed if tally else word.reading.goal.expected,
+        arrivals=tally.arrivals.made if tally else None,
+        short=tally.short if tally else None,
+        gate=hex(tally.gate.address or 0) if tally and tally.gate else None,
+        increment=code_at(root.launch, increments[0].kernel, increments[0].access.site) if increments else None,
+        increment_amount=amounts.pop() if len(amounts) == 1 else None,
+    )
+
+
+def in_launch_order(root: Root, ctas: Iterable[Dim3]) -> list[Dim3]:
+    return sorted(set(ctas), key=lambda cta: flatten(cta, root.launch.grid.size))
+
+
+def _timeout(word: Word) -> Timeout | None:
+    bound = word.first.spin.bound
+    if not bound:
+        return None
+    return Timeout(bound.unit, word.first.lane.integer(bound.limit) if bound.limit else None, bound.traps)
+
+
+def _shown_count(stuck: StuckWord) -> int | None:
+    tally, reading = stuck.tally, stuck.word.reading
+    if tally and tally.gate:
+        return tally.count
+    return reading.goal.shown(tally.count if tally else reading.observed)
+
+
+def _peers(word: Word) -> list[PeerFlag]:
+    """Where a few lanes of a CTA each poll a flag of their own for one value, what each finds."""
+    poll, roster, goal = word.poll, word.roster, word.first.goal
+    if not poll.address.flags & x.THREAD or poll.access.space != "global" or goal.expected is None:
+        return []
+    population, row = roster.population(word.kernel), roster.census.row_of[word.first.cta]
+    numbers, known = population.everywhere(population.value(poll.address))
+    threads = (known[row] & roster.census.unpack(population.may_run(poll.access))[row]).nonzero()[0].tolist()
+    if len(threads) > _MOST_PEERS:
+        return []
+    values = (
+        (thread, word.first.lane.read("global", int(numbers[row, thread]), poll.access.size)) for thread in threads
+    )
+    return [PeerFlag(thread, goal.shown(value)) for thread, value in values if value is not None]

@@ -1,0 +1,63 @@
+"""Checks the premises that every cause shares."""
+
+from functools import lru_cache
+
+from hangscope._diagnose.causes.evidence import Root
+from hangscope._diagnose.certainty import lacking, strongest
+from hangscope._diagnose.policy import Premise, policy_of
+from hangscope._diagnose.waits.word import Word
+from hangscope._sass.access import Access
+from hangscope._sass.kernel import Kernel
+
+_AFTER_AN_ACQUIRE = 4  # instructions, within which the cache is emptied
+
+
+def lacks_of(root: Root) -> frozenset[Premise]:
+    own = strongest(verdict.lacks for verdict in root.verdicts)
+    if policy_of(root.rule.cause).is_recorded:
+        return own
+    graph = root.graph
+    neighbours = graph.on_device(root.launch.grid.device)
+    is_at_rest = not any(party in graph.free for roster in neighbours for party in roster.parties)
+    waiting = (graph.waiting[party] for party in root.parties if party in graph.waiting)
+    shared = {
+        Premise.NOBODY_WORKING: is_at_rest and all(roster.launch.complete for roster in neighbours),
+        Premise.WAIT_CONFIRMED: all(found.is_confirmed for found in waiting),
+    }
+    of_words = strongest(_lacks_of_word(stuck.word) for stuck in root.words) if root.words else frozenset()
+    return own | lacking(shared) | of_words
+
+
+def _lacks_of_word(word: Word) -> frozenset[Premise]:
+    return lacking(
+        {
+            Premise.VALUE_IN_MEMORY: word.reading.observed_from == "memory",
+            Premise.NO_TIMEOUT: not word.first.spin.bound,
+            Premise.NO_OUTSIDE_WRITER: not _may_be_written_from_outside(word),
+        }
+    )
+
+
+def _may_be_written_from_outside(word: Word) -> bool:
+    """`volatile` has system scope too, and says nothing: an atomic, an acquire or a fence with that scope does."""
+    if word.first.space.kind != "global":
+        return False
+    ranges, address = word.roster.launch.snapshot.host_visible, word.address
+    if address is not None and any(0 <= address - start < size for start, size in ranges):
+        return True
+    writings = (*word.writers.writings, *word.gate_writers.writings)
+    if any(writing.access.kind == "atomic" and writing.access.system_scope for writing in writings):
+        return True
+    return _has_system_fence(word.kernel) or any(_orders_with_the_system(word.kernel, at) for at in word.poll.twins)
+
+
+@lru_cache(maxsize=64)
+def _has_system_fence(kernel: Kernel) -> bool:
+    return any(found.opcode == "MEMBAR" and "SYS" in found.modifiers for found in kernel.flow.instructions)
+
+
+def _orders_with_the_system(kernel: Kernel, read: Access) -> bool:
+    following = kernel.flow.instructions[read.site + 1 : read.site + 1 + _AFTER_AN_ACQUIRE]
+    opcodes = [found.opcode for found in following]
+    is_acquire = "CCTL" in opcodes and "MEMBAR" not in opcodes  # a fence empties the cache as well
+    return read.system_scope and (read.kind == "atomic" or is_acquire)

@@ -1,0 +1,1 @@
+"""Where every thread of a launch is, and what it holds."""
