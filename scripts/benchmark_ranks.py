@@ -19,6 +19,7 @@ from toolchain import HANGSCOPE
 
 from hangscope._live.baseline import record_baseline
 from hangscope._read.files import open_snapshot
+from hangscope._snapshot.model import GLOBAL
 from hangscope._snapshot.store import write_snapshot
 
 ENTRIES, GUILTY = 100, 37
@@ -59,7 +60,7 @@ def write_dumps(folder, size):
     model.write_dumps(ranks, folder, buffer=ENTRIES)
 
 
-def write_snapshots(folder, size):
+def write_snapshots(folder, size, *, all_differ=False):
     """Every rank waits for a peer but one, which has lost an increment."""
     waiting, guilty = (open_snapshot(stage.core(case, 90)) for case in ("silent-peer", "tensorrt"))
     for snapshot in (waiting, guilty):
@@ -69,8 +70,15 @@ def write_snapshots(folder, size):
         snapshot = guilty if rank == GUILTY else waiting
         snapshot.pid, snapshot.captured_at = 1000 + rank, 1_800_000_000 + rank / 100
         snapshot.evidence["process"] = {"value": {"host_name": f"node{rank // 8}", "rank": rank, "world_size": size}}
+        if all_differ:
+            snapshot.record(GLOBAL, 0, rank.to_bytes(4, "little"))
         with (folder / f"rank{rank}.hangscope").open("wb") as file:
             write_snapshot(snapshot, file)
+
+
+def write_unlike_snapshots(folder, size):
+    """No two hold the same GPU state, so none shares its diagnosis."""
+    write_snapshots(folder, size, all_differ=True)
 
 
 def main():
@@ -97,6 +105,10 @@ def main():
             )
         if size := arguments.snapshots:
             print("{:,} snapshots: {:.1f} s, {:.0f} MB".format(size, *analyze(made(write_snapshots, size))))
+            unlike = made(write_unlike_snapshots, max(size // 10, GUILTY + 1))
+            print(
+                "{:,} snapshots that all differ: {:.1f} s, {:.0f} MB".format(len(os.listdir(unlike)), *analyze(unlike))
+            )
 
 
 if __name__ == "__main__":

@@ -75,6 +75,14 @@ def test_every_rank_with_a_cause_of_its_own_is_named():
     assert all(finding["peers_given"] for finding in document_of(*ranks)["findings"])
 
 
+def test_an_xid_names_the_rank_whose_gpu_reported_it():
+    ranks = [captured("silent-peer", rank, 4) for rank in range(4)]
+    ranks[2].devices[0].pci = "0000:3b:00.0"
+    line = "NVRM: Xid (PCI:0000:3b:00): 79, pid=502, name=python, GPU has fallen off the bus.\n"
+    ranks[2].evidence["kernel_log"] = {"value": line}
+    assert headline(*ranks).startswith("The odd one out is rank 2: its GPU has reported Xid 79")
+
+
 def test_ranks_that_are_all_in_one_hang_are_said_to_be():
     assert headline(*(captured("tensorrt", rank) for rank in range(4))).startswith(
         "All 4 captured processes are in the same hang: lost-increment"

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import textwrap
 
 import pytest
 
@@ -183,3 +184,19 @@ def test_a_log_with_nothing_to_go_on_says_what_to_turn_on(log):
     with pytest.raises(HangscopeError, match="show no communicator") as raised:
         log(nccl_line(0, "Using network IB"))
     assert "NCCL_DEBUG_SUBSYS" in raised.value.remedy
+
+
+@pytest.mark.parametrize("width", [72, 80, 132])
+@pytest.mark.parametrize("between_words", [False, True])
+def test_a_wrapped_paste_is_mended(log, width, between_words):
+    def wrap(line):
+        cut = [line[start : start + width].rstrip() for start in range(0, len(line), width)]
+        return textwrap.wrap(line, width) if between_words else cut
+
+    lines = model.watchdog_log(stuck_job(5, (2, 2, 2), -2)).splitlines()
+    assert log("\n".join(piece for line in lines for piece in wrap(line))).ranks == log("\n".join(lines)).ranks
+
+
+def test_messages_of_two_ranks_on_one_line_are_parted(log):
+    text = "".join(timeout(rank, 9, size=8 + (rank == 2), start=f"[rank{rank}]:").rstrip() for rank in range(4))
+    assert log(text).named == [2]

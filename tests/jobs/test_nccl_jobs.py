@@ -156,3 +156,10 @@ def test_the_format_of_releases_with_one_sequence_number_is_read(files):
         entries = [{key: each[key] for key in kept} | {"seq_id": each["op_id"]} for each in model.entries(rank)]
         dumps[f"trace_{rank.number}"] = pickle.dumps({"version": "1.0", "entries": entries})
     assert files(dumps).named == [2]
+
+
+def test_groups_give_the_rank_where_the_name_does_not(files):
+    ranks = model.layout(2, 1, 2)
+    ranks[2].stops_at = 12
+    dumps = {f"dump-{'abcd'[rank.number]}-gpu-77": pickle.dumps(model.dump(rank)) for rank in model.run(ranks)}
+    assert files(dumps).named == [2]

@@ -30,9 +30,9 @@ def test_stacks_pasted_under_headings(log, heading):
     assert log("\n".join(line for part in parts for line in part)).named == [2]
 
 
-@pytest.mark.parametrize("form", ["srun", "mpirun"])
+@pytest.mark.parametrize("form", ["srun", "mpirun", "torchrun"])
 def test_stacks_interleaved_in_a_log(log, form):
-    stacks = (faulthandler(SAVING if rank == 2 else ALL_REDUCE) for rank in range(8))
+    stacks = (faulthandler(SAVING if rank == 2 else ALL_REDUCE) for rank in range(4))
     lines = ([prefixed(form, rank, line) for line in stack] for rank, stack in enumerate(stacks))
     [suspect] = log("".join(interleaved(lines))).suspects
     assert (suspect["rank"], suspect["where"]["function"], suspect["inside"]["function"]) == (
@@ -81,3 +81,13 @@ def test_native_stacks_from_gdb(files):
     stuck = backtrace("read () from /lib/libc.so.6", "load_batch (n=1) at data.cc:17", "main () at train.cc:38")
     [suspect] = files({f"bt_{rank}.txt": stuck if rank == 1 else waiting for rank in range(4)}).suspects
     assert (suspect["rank"], suspect["where"]) == (1, {"function": "load_batch", "file": "data.cc", "line": 17})
+
+
+def test_helpers_in_files_of_their_own_are_no_ranks_and_a_rank_with_helper_threads_is_one(files):
+    stacks = one_file_each([ALL_REDUCE] * 4)
+    stacks["rank0.txt"] += "\nThread 9 (idle)\n    _read_thread (torch/_inductor/compile_worker/subproc_pool.py:9)"
+    stacks["rank1.txt"] += '\n        Locals:\n            paths: ("a.py")'
+    stacks["pid9.txt"] = "\n".join(py_spy(9, ["_worker_loop (torch/utils/data/_utils/worker.py:275)"]))
+    stacks["pid8.txt"] = "\n".join(py_spy(8, ["select (selectors.py:4)", "join (torch/multiprocessing/spawn.py:9)"]))
+    analysis = files(stacks)
+    assert (analysis.named, analysis.ranks["count"], len(analysis.ranks["stacks"])) == ([], 4, 1)

@@ -7,6 +7,8 @@ from functools import cached_property
 from hangscope._diagnose.job.members import Job, Rank
 from hangscope._read.job.facts import MAX_RANKS, Ledger, Standing
 
+_MOST_UNSEEN = 64  # members, for each that is seen
+
 
 @dataclass(eq=False)
 class Group:
@@ -29,7 +31,7 @@ class Group:
         if listed is not None:
             return [self.job.numbered(number) for number in listed]
         placed = {each.place: rank for rank, each in self.standings.items() if each.place is not None}
-        if placed and set(placed) == set(range(self._size)):
+        if len(placed) == self._size and min(placed) >= 0:
             return [placed[place] for place in range(self._size)]
         numbers = self._evenly_spaced(placed)
         return [placed.get(place) or self.job.numbered(number) for place, number in enumerate(numbers)] or None
@@ -60,6 +62,8 @@ class Group:
     def _evenly_spaced(self, placed: dict[int, Rank]) -> range:
         """Frameworks lay a group over the job at one stride."""
         points = sorted((place, rank.facts.rank) for place, rank in placed.items() if rank.facts.rank is not None)
+        if self._size > _MOST_UNSEEN * len(points):
+            return range(0)
         if len(points) == 1 and points[0][0] == points[0][1] and self._size >= self.job.size:
             return range(self._size)
         if len(points) < 2 or len(points) < len(placed):

@@ -103,7 +103,7 @@ def join(captured: Iterable[Rank], others: Iterable[RankFacts]) -> Job:
     ranks, signs = list(captured), []
     by_number = {rank.facts.rank: rank for rank in ranks}
     unnumbered = []
-    for facts in others:
+    for facts in _number_one_host(list(others)):
         if not facts.is_process:
             signs += facts.signs
         elif facts.rank is None:
@@ -114,6 +114,15 @@ def join(captured: Iterable[Rank], others: Iterable[RankFacts]) -> Job:
             ranks.append(Rank(facts))
             by_number.setdefault(facts.rank, ranks[-1])
     return Job(_join_by_process([*ranks, *map(Rank, unnumbered)]), signs)
+
+
+def _number_one_host(found: list[RankFacts]) -> list[RankFacts]:
+    """torchrun labels output by local rank. That is the job's where no label comes twice and no rank is larger."""
+    labels = [facts.local_rank for facts in found if facts.rank is None and facts.local_rank is not None]
+    largest = max((facts.rank or 0 for facts in found), default=0)
+    if not labels or len(set(labels)) < len(labels) or largest > max(labels):
+        return found
+    return [replace(facts, rank=facts.local_rank) if facts.rank is None else facts for facts in found]
 
 
 def _are_two_processes(first: RankFacts, second: RankFacts) -> bool:

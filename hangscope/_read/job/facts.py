@@ -92,6 +92,7 @@ class RankFacts:
     gpu: int | None = None
     world_size: int | None = None
     communicator_rank: int | None = None  # only where the job's rank is not known
+    local_rank: int | None = None  # on its host; likewise
     records: dict[Ledger, Record] = field(default_factory=dict)
     stacks: list[Stack] = field(default_factory=list)
     signs: list[Sign] = field(default_factory=list)

@@ -16,7 +16,7 @@ MAX_BYTES = 64 * 2**20
 Entry = dict[str, Any]
 
 _KEPT_CALLS, _KEPT_TRANSFERS, _MOST_FRAMES, _MOST_TENSORS, _MOST_DIMENSIONS = 3, 16, 100, 256, 16
-_MOST_GROUPS, _LONGEST_TEXT = 4096, 500
+_MOST_ENTRIES, _MOST_GROUPS, _LONGEST_TEXT = 1_000_000, 4096, 500
 _TRANSFER = re.compile(r"(send|recv)(?: (\d{1,7}) ?(?:->|<-) ?(\d{1,7}))?")
 # The members of any other collective may bring tensors of different sizes.
 _SAME_SIZE = re.compile(r"all_?reduce(?:_coalesced)?|broadcast|reduce|_\w+_base|\w+_tensor(?:_coalesced)?")
@@ -79,8 +79,19 @@ def world_size_of(dump: dict[str, Any]) -> int | None:
     return max((max(members[0], members[-1]) + 1 for members in groups), default=None)
 
 
+def rank_of(record: Record, named: int | None) -> int | None:
+    """The rank in the file's name, unless the dump's groups rule that out and leave only one other."""
+    groups = sorted((each.members for each in record.standings.values() if each.members), key=len)
+    if not groups or (named is not None and named in groups[0]):
+        return named
+    common = set(groups[0]).intersection(*groups[1:])
+    return min(common) if len(common) == 1 else named
+
+
 def _record(dump: dict[str, Any]) -> Record:
     entries: list[Entry] = dump.get("entries", [])
+    if len(entries) > _MOST_ENTRIES:
+        raise HangscopeError(f"it lists more than {_MOST_ENTRIES:,} calls, which is the limit")
     positions: dict[str, list[int]] = defaultdict(list)
     for position, entry in enumerate(entries):
         positions[entry["process_group"][0] if "process_group" in entry else str(int(entry["pg_id"]))].append(position)

@@ -3,13 +3,14 @@
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from hangscope._errors import HangscopeError
 from hangscope._read.job import flight_recorder, ras
 from hangscope._read.job.crashes import CrashReader
 from hangscope._read.job.facts import RankFacts, Sign
+from hangscope._read.job.mending import DOCKER_LINE, mended_lines
 from hangscope._read.job.names import numbered_rank
 from hangscope._read.job.nccl_log import NcclLogReader, nccl_facts
 from hangscope._read.job.prefixes import split_lines
@@ -19,7 +20,6 @@ from hangscope._read.job.watchdog import WatchdogReader, watchdog_facts
 MAX_LOG_BYTES = 2**30
 _BATCH = 2**20
 _JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"|\[\s*\{)')
-_DOCKER_LINE = b'{"log":'
 # A batch of lines with none of these is the job's own output, and is skipped unparsed.
 _HINTS = ("NCCL", "dump signal", " (idle)", " (active", 'File "', "CUDA error", "exitcode", ".py:")
 _MAY_MATTER = re.compile(
@@ -44,7 +44,7 @@ class JobReader:
         if re.match(rb"\x80[\x02-\x05]", start):
             self._add_dump(flight_recorder.parse_dump(file.read(min(size, flight_recorder.MAX_BYTES + 1))), source)
             return True
-        if _JSON.match(start) and not start.startswith(_DOCKER_LINE):
+        if _JSON.match(start) and not start.startswith(DOCKER_LINE.encode()):
             return self._read_json(file, source, size)
         if b"\0" in start:
             return False
@@ -55,7 +55,8 @@ class JobReader:
     def _add_dump(self, dump: dict[str, Any], source: str) -> None:
         record = flight_recorder.read_record(dump)
         world_size = flight_recorder.world_size_of(dump)
-        self.found.append(RankFacts([source], numbered_rank(source), world_size=world_size, records={"torch": record}))
+        rank = flight_recorder.rank_of(record, numbered_rank(source))
+        self.found.append(RankFacts([source], rank, world_size=world_size, records={"torch": record}))
 
     def _read_json(self, file: BinaryIO, source: str, size: int) -> bool:
         if size > flight_recorder.MAX_BYTES:
@@ -92,7 +93,7 @@ class JobReader:
                 continue
             if _HIDES_RANKS.search(batch):
                 self.found.append(RankFacts([source], signs=[Sign("hidden-lines")], is_process=False))
-            lines = _without_docker_json(batch.split("\n"))
+            lines = mended_lines(batch)
             for speaker, text in split_lines(lines if holds_ras else filter(_MAY_MATTER.search, lines)):
                 ras_lines += [text] if holds_ras else []
                 known |= (
@@ -121,12 +122,3 @@ def _batches(file: BinaryIO) -> Iterator[str]:
             yield batch
     finally:
         text.detach()
-
-
-def _without_docker_json(lines: Iterable[str]) -> Iterator[str]:
-    """Docker's own log files hold a JSON object for each line."""
-    for line in lines:
-        try:
-            yield str(json.loads(line)["log"]) if line.startswith(_DOCKER_LINE.decode()) else line
-        except (ValueError, RecursionError):
-            yield line

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Any
 
 from hangscope._errors import HangscopeError
@@ -23,9 +24,14 @@ _HEADING = re.compile(
 )
 # Processes that stand beside the ranks, and are none.
 _HELPERS = re.compile(
-    r"torch/distributed/(?:elastic/agent/|launcher/|run\.py)|torch/utils/data/_utils/worker\.py"
-    r"|multiprocessing/resource_tracker\.py|torch/_inductor/compile_worker/"
+    r"torch/utils/data/_utils/worker\.py _worker_loop|multiprocessing/resource_tracker\.py main"
+    r"|torch/_inductor/compile_worker/__main__\.py"
 )
+_LAUNCHERS = re.compile(
+    r"torch/distributed/elastic/(?:agent|multiprocessing/api)|torch/multiprocessing/spawn\.py (?:\w+\.)?join"
+)
+_POLLING = re.compile(r"selectors\.py|multiprocessing/connection\.py")
+_SOURCE_FILE = re.compile(r"\.(?:py[xc]?|so|c|cc|cpp|cu|h|hpp|rs)\b|^<")
 
 
 @dataclass
@@ -73,7 +79,7 @@ class StackReader:
         process = self._open.get(speaker)
         if not (process and process.current and process.current.is_py_spy):
             return False
-        if not (found := _PY_SPY_FRAME.match(text)) or not re.search(r"[./<]", found[2]):
+        if not (found := _PY_SPY_FRAME.match(text)) or not _SOURCE_FILE.search(found[2]) or ": " in f"{found[1]} ":
             return False
         process.current.frames.append(Frame(found[1], found[2], int(found[3]) if found[3] else None))
         return True
@@ -104,14 +110,15 @@ class StackReader:
             stacks = [Stack(tuple(each.frames[:_MOST_FRAMES]), each.name) for each in process.threads.values()]
             facts = RankFacts([source], process.rank, process.speaker.host, process.pid)
             facts.stacks = [stack for stack in stacks if stack.frames]
+            if local := re.search(r"\d+$", process.speaker.local or ""):
+                facts.local_rank = int(local[0])
             if facts.stacks:
                 found.append((process.speaker.task, facts))
-        found = [each for each in found if not _is_helper(each[1])] or found[:1]
         tasks = {task for task, _ in found}
         for task, facts in found:
-            if facts.rank is None and len(tasks) == len(found):
+            if facts.rank is None and len(tasks) == len(found) and facts.local_rank is None:
                 facts.rank = task
-        return _named_by_file([facts for _, facts in found], source)
+        return _ranks_among([facts for _, facts in found], source)
 
 
 def is_py_spy_json(value: object) -> bool:
@@ -131,14 +138,23 @@ def read_py_spy_json(threads: list[dict[str, Any]], source: str) -> list[RankFac
             facts.stacks += [Stack(frames, str(thread.get("thread_name") or "") or None)] if frames else []
     except (TypeError, ValueError, KeyError, AttributeError, OverflowError) as error:
         raise HangscopeError("py-spy's JSON is malformed") from error
-    return _named_by_file(list(processes.values()), source)
+    return _ranks_among(list(processes.values()), source)
 
 
 def _is_helper(facts: RankFacts) -> bool:
-    return any(_HELPERS.search(frame.file or "") for stack in facts.stacks for frame in stack.frames)
+    """A forked rank has its launcher's frames too, but further out than its own."""
+    for stack in facts.stacks:
+        places = [f"{frame.file} {frame.function}" for frame in stack.frames]
+        if any(map(_HELPERS.search, places)) or _LAUNCHERS.search(next(filterfalse(_POLLING.search, places), "")):
+            return True
+    return False
 
 
-def _named_by_file(found: list[RankFacts], source: str) -> list[RankFacts]:
+def _ranks_among(processes: list[RankFacts], source: str) -> list[RankFacts]:
+    found = [facts for facts in processes if not _is_helper(facts)]
+    if processes and not found:
+        return [RankFacts([source], is_process=False)]
+    # Several dumps of one process are that process.
     if len({facts.pid for facts in found}) == 1 and (len(found) == 1 or found[0].pid) and found[-1].rank is None:
         found[-1].rank = numbered_rank(source, found[-1].pid)
         return found[-1:]

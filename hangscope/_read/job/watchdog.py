@@ -15,7 +15,7 @@ _TAG = re.compile(
     r"Rank (?P<place>\d{1,6})\]"
 )
 _WORK = re.compile(
-    r"WorkNCCL\((?:SeqNum=(\d{1,18}), )OpType=(\w{1,40})(?:, NumelIn=(\d{1,18}), NumelOut=(\d{1,18}))?", re.IGNORECASE
+    r"WorkNCCL\((?:SeqNum=(\d{1,18}), )?OpType=(\w{1,40})(?:, NumelIn=(\d{1,18}), NumelOut=(\d{1,18}))?", re.IGNORECASE
 )
 _FAILED = re.compile(r"(?:Timeout at NCCL work|by watchdog at work(?: sequence id)?): (\d{1,18})", re.IGNORECASE)
 _COUNTS = re.compile(
@@ -117,7 +117,7 @@ def _read_message(writer: _Writer, tag: re.Match[str], text: str) -> None:
     name = _DEFAULT_GROUP if tag["description"] == "default_pg" else tag["name"] or tag["id"] or _DEFAULT_GROUP
     group = writer.groups.setdefault(name, _Group(place, tag["description"]))
     if (failed := work or _FAILED.search(text)) and group.failed is None:
-        group.failed = int(failed[1])
+        group.failed = int(failed[1] or 0)
     if counts and group.entered is None:
         entered, finished = (int(count) if 0 < int(count) < 2**63 else 0 for count in counts.groups())
         group.entered, group.finished = entered, finished if finished <= entered else None
@@ -128,7 +128,9 @@ def _timeout(work: re.Match[str], place: int, position: int) -> _Timeout:
     counts = sorted(map(int, work.group(3, 4))) if work[3] else [0, 0]
     size = int(work[3]) if work[3] and operation in _SAME_SIZE else None
     members = counts[1] // counts[0] if counts[0] and operation in _SAME_SIZE and operation.startswith("_") else None
-    return _Timeout(Call(operation, int(work[1]), position, size, is_transfer=operation in _TRANSFERS), place, members)
+    return _Timeout(
+        Call(operation, int(work[1] or 0), position, size, is_transfer=operation in _TRANSFERS), place, members
+    )
 
 
 def _with_ranks(writers: list[_Writer]) -> list[tuple[int | None, _Writer]]:
