@@ -197,6 +197,22 @@ def test_a_wrapped_paste_is_mended(log, width, between_words):
     assert log("\n".join(piece for line in lines for piece in wrap(line))).ranks == log("\n".join(lines)).ranks
 
 
+def test_short_messages_of_equal_length_are_not_taken_for_wrapped(log):
+    line = "[E ProcessGroupNCCL.cpp:8] [Rank {}] Watchdog caught collective operation timeout: WorkNCCL(OpType={}) ran "
+    operations = ("ALLREDUCE", "BROADCAST", "ALLREDUCE")
+    assert log("".join(line.format(*each) + "before timing out.\n" for each in enumerate(operations))).named == [1]
+
+
+def test_a_rank_whose_prefix_was_cut_off_is_not_silent(log):
+    text = timeout(1, 9) + "".join(timeout(rank, 9, start=f"[rank{rank}]:") for rank in (0, 2, 3, 4))
+    assert log(text).ranks["verdict"] == "all-entered"
+
+
+def test_a_rank_that_says_it_timed_out_itself_is_waiting(log):
+    text = model.watchdog_log(stuck_job(5))
+    assert log(text.replace("from  rank 1", "from this local rank")).named == []
+
+
 def test_messages_of_two_ranks_on_one_line_are_parted(log):
     text = "".join(timeout(rank, 9, size=8 + (rank == 2), start=f"[rank{rank}]:").rstrip() for rank in range(4))
     assert log(text).named == [2]

@@ -1,25 +1,24 @@
 """Adds the calls that ranks have recorded to the graph, and blames what one call shows by itself."""
 
 import re
-from collections import Counter, defaultdict
-from itertools import islice
+from collections import defaultdict
 
 from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
 from hangscope._diagnose.job.groups import Group
 from hangscope._diagnose.job.members import Rank
-from hangscope._read.job.facts import Call
+from hangscope._diagnose.job.mismatch import blame_mismatch
+from hangscope._diagnose.job.transfers import add_transfers
 
 # A member can leave one of these before all the others have come.
 _ROOTED = re.compile(r"broadcast|reduce|gather|scatter|", re.IGNORECASE)
 # The ranks of a running job are all at different calls, and each would be compared with every member.
 _MOST_CALLS_IN_A_GROUP = 16
-_MOST_SIBLINGS = 64
 _MOST_GUESSES = 64
 
 
 def add_recorded_calls(graph: Graph) -> None:
     for group in graph.groups:
-        _add_transfers(graph, group)
+        add_transfers(graph, group)
         waiters: dict[int, list[Rank]] = defaultdict(list)
         for rank, standing in group.standings.items():
             if first := next((call for call in standing.pending if not call.is_transfer), None):
@@ -45,7 +44,7 @@ def _new_wait(group: Group, number: int, waiters: list[Rank]) -> Wait:
 
 def _add_collective(graph: Graph, group: Group, wait: Wait) -> None:
     done = _sort_members(group, wait)
-    is_mismatched = _blame_mismatch(graph, group, wait)
+    is_mismatched = blame_mismatch(graph, group, wait)
     if wait.waiters[0].facts.records[group.ledger].hides_failures:
         wait.has_failed = bool(done) and bool(wait.blockers)
     else:
@@ -89,50 +88,6 @@ def _set_aside_stale(graph: Graph, group: Group, wait: Wait) -> None:
     wait.queued += [rank for rank in wait.absent if rank in stale]
     wait.absent = [rank for rank in wait.absent if rank not in stale]
     graph.has_moved |= bool(stale)
-
-
-def _signature(call: Call) -> tuple[object, ...]:
-    return call.operation.replace("all_to_all_base", "all_to_all"), call.size, call.dtype
-
-
-def _calls_numbered(group: Group, number: int, origin: str) -> dict[Rank, Call]:
-    calls = ((rank, each.call(number)) for rank, each in group.standings.items() if each.origin == origin)
-    return {rank: call for rank, call in calls if call and call.operation}
-
-
-def _blame_mismatch(graph: Graph, group: Group, wait: Wait) -> bool:
-    assert wait.standing
-    calls = _calls_numbered(group, wait.call.number, wait.standing.origin)
-    votes = Counter(map(_signature, calls.values()))
-    if len(votes) < 2:
-        return False
-    usual = _most_voted(votes) or _usual_elsewhere(group, wait, set(votes))
-    if usual:
-        wait.call = next(call for call in calls.values() if _signature(call) == usual)
-    is_clear = usual is not None and not wait.standing.group.startswith("?") and wait.ledger != "ras"
-    for rank, call in calls.items():
-        if _signature(call) != usual:
-            basis = "minority" if usual else "tie"
-            own = group.standings[rank], call
-            graph.blame(Blame(rank, Cause.MISMATCH, "likely" if is_clear else "possible", basis, wait, own))
-    return True
-
-
-def _most_voted(votes: Counter[tuple[object, ...]]) -> tuple[object, ...] | None:
-    ranked = votes.most_common(2)
-    return ranked[0][0] if len(ranked) == 1 or (ranked and ranked[0][1] > ranked[1][1]) else None
-
-
-def _usual_elsewhere(group: Group, wait: Wait, rivals: set[tuple[object, ...]]) -> tuple[object, ...] | None:
-    """Breaks a tie by what like groups did at that call or else, by what they do at other calls."""
-    assert wait.standing
-    number, origin = wait.call.number, wait.standing.origin
-    siblings = list(islice((sibling for sibling in group.siblings if sibling is not group), _MOST_SIBLINGS))
-    alike = (call for sibling in siblings for call in _calls_numbered(sibling, number, origin).values())
-    standings = (standing for each in (group, *siblings) for standing in each.standings.values())
-    habits = {_signature(call) for each in standings for call in (*each.recent, *each.pending) if call.number != number}
-    votes = Counter(signature for signature in map(_signature, alike) if signature in rivals)
-    return _most_voted(votes) or _most_voted(Counter(habits & rivals))
 
 
 def _settle_overtaken(graph: Graph, group: Group, wait: Wait, done: dict[Rank, int]) -> bool:
@@ -186,20 +141,10 @@ def _look_further(graph: Graph, group: Group, wait: Wait) -> None:
 
 def _guess_members(graph: Graph, group: Group, wait: Wait) -> None:
     """gloo does not list a subgroup's members, and a rank's record shows only the groups that it has used lately."""
-    job, local_id = graph.job, group.first.local_id
+    job = graph.job
     if len(group.siblings) > _MOST_GUESSES and not group.shortfall:
         return
-    for rank in job.ranks:
-        record = rank.facts.records.get(group.ledger)
-        if rank in group.standings or not record or not record.is_whole:
-            continue
-        if local_id is not None and local_id in record.unnamed:
-            could_belong = record.unnamed[local_id][0] < wait.call.number
-        else:
-            could_belong = wait.call.number == 1 and all(
-                each.local_id != local_id for each in record.standings.values()
-            )
-        wait.guessed += [rank] if could_belong else []
+    wait.guessed = [rank for rank in job.ranks if rank not in group.standings and _could_belong(rank, group, wait)]
     if wait.guessed or (len(group.siblings) > 1 and not group.shortfall) or job.has_unnumbered:
         return
     unrecorded = [rank for rank in job.ranks if group.ledger not in rank.facts.records]
@@ -208,69 +153,50 @@ def _guess_members(graph: Graph, group: Group, wait: Wait) -> None:
         wait.unheard = [job.numbered(job.size + extra) for extra in range(group.shortfall)]
 
 
+def _could_belong(rank: Rank, group: Group, wait: Wait) -> bool:
+    record, local_id = rank.facts.records.get(group.ledger), group.first.local_id
+    if not record or not record.is_whole:
+        return False
+    if local_id is not None and local_id in record.unnamed:
+        return record.unnamed[local_id][0] < wait.call.number
+    return wait.call.number == 1 and all(each.local_id != local_id for each in record.standings.values())
+
+
 def _add_failed_calls(graph: Graph) -> None:
     """gloo retires a call that fails like one that succeeds, so a rank's last call may be where it was let down."""
-    suspected: list[Wait] = []
     last_calls = {rank: rank.last_call() for rank in graph.job.ranks if _hides_failure(graph, rank)}
-    for group in graph.groups:
-        enders: dict[int, list[Rank]] = defaultdict(list)
-        for rank, standing in group.standings.items():
-            if (last := last_calls.get(rank)) and last[0] is standing:
-                enders[last[1].number].append(rank)
-        if not enders or (number := max(enders)) < max(each.entered or 0 for each in group.standings.values()):
-            continue
-        wait = _new_wait(group, number, enders[number])
-        went_on = [rank for rank in _sort_members(group, wait) if rank not in last_calls or graph.waits_of.get(rank)]
-        wait.queued = []
-        is_one_behind = all((group.counts(rank, group.first.local_id) or (0,))[0] == number - 1 for rank in wait.absent)
-        is_pending = any(each.pending for each in group.standings.values())
-        if _blame_mismatch(graph, group, wait) or (wait.absent and is_one_behind):
-            wait.is_weak, wait.has_failed = not is_pending, is_pending
-            graph.add(wait)
-        elif not wait.absent and not went_on:
-            wait.has_failed = is_pending
-            if group.shortfall:
-                _guess_members(graph, group, wait)
-            suspected += [wait] if wait.unheard else []
+    suspected: list[Wait] = []
+    for group in graph.groups if last_calls else ():
+        number = max(each.entered or 0 for each in group.standings.values())
+        enders = [
+            rank
+            for rank, standing in group.standings.items()
+            if (last := last_calls.get(rank)) and last[0] is standing and last[1].number == number
+        ]
+        if enders:
+            suspected += _add_if_failed(graph, group, _new_wait(group, number, enders))
     # With no other sign of trouble, a dump that is missing is only that.
     for wait in suspected if graph.waits else []:
         graph.add(wait)
 
 
+def _add_if_failed(graph: Graph, group: Group, wait: Wait) -> list[Wait]:
+    """Returns it instead if it can have failed only for want of a rank that left no record."""
+    went_on = _sort_members(group, wait)
+    wait.queued = []
+    wait.has_failed = any(each.pending for each in group.standings.values())
+    behind = {(group.counts(rank, group.first.local_id) or (0,))[0] for rank in wait.absent}
+    if blame_mismatch(graph, group, wait) or behind == {wait.call.number - 1}:
+        wait.is_weak = not wait.has_failed
+        graph.add(wait)
+        return []
+    if wait.absent or went_on:
+        return []
+    if group.shortfall:
+        _guess_members(graph, group, wait)
+    return [wait] if wait.unheard else []
+
+
 def _hides_failure(graph: Graph, rank: Rank) -> bool:
     record = rank.facts.records.get("torch")
     return bool(record and record.hides_failures and not graph.waits_of.get(rank))
-
-
-def _add_transfers(graph: Graph, group: Group) -> None:
-    for rank, standing in group.standings.items():
-        transfers = [call for call in standing.pending if call.is_transfer]
-        # A batch's own entry adds nothing to those of its members.
-        for call in [call for call in transfers if call.peer is not None] or transfers[:1]:
-            wait = Wait(call, [rank], standing, group.ledger)
-            if call.peer is None or not group.in_order or not 0 <= call.peer < len(group.in_order):
-                wait.is_open = True
-            else:
-                _find_other_end(graph, group, wait, group.in_order[call.peer])
-            graph.add(wait)
-
-
-def _find_other_end(graph: Graph, group: Group, wait: Wait, peer: Rank) -> None:
-    record = peer.facts.records.get(group.ledger)
-    if not record or not record.is_whole:
-        wait.unheard.append(peer)
-        return
-    order = group.in_order or []
-    towards = [
-        call
-        for call in (group.standings[peer].pending if peer in group.standings else ())
-        if call.peer is not None and 0 <= call.peer < len(order) and order[call.peer] is wait.waiters[0]
-    ]
-    answer = next((call for call in towards if call.operation != wait.call.operation), None)
-    head = peer.head(group.ledger)
-    if answer is None:
-        wait.absent.append(peer)
-    elif (answer.size, answer.dtype) != (wait.call.size, wait.call.dtype) and head and head[1] is answer:
-        graph.blame(Blame(peer, Cause.MISMATCH, "possible", "tie", wait, (group.standings[peer], answer)))
-    elif head and not (head[1].is_transfer and head[1].number == answer.number and head[0].group == group.first.group):
-        wait.queued.append(peer)

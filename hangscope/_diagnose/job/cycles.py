@@ -50,25 +50,30 @@ def blame_cycles(graph: Graph) -> list[Rank]:
     """Returns the ranks that are on a cycle which no other blame explains."""
     ranks, waits = _cycles(graph)
     missed = [(rank, wait) for wait in waits for rank in wait.blockers if rank in ranks]
-    orders: dict[object, float] = {}
-    shares: dict[Rank, tuple[float, Wait, Step]] = {}
-    for rank, wait in missed:
-        head = rank.head(wait.ledger) if wait.ledger else None
-        if not head or not wait.standing or not wait.ledger or head[1].is_transfer or wait.call.is_transfer:
-            continue
-        key = (role_of(head[0]), head[1].number, role_of(wait.standing), wait.call.number)
-        if head[0].group != wait.standing.group and key not in orders:
-            orders[key] = _share_of_order(graph, wait.ledger, head, (wait.standing, wait.call))
-        if key in orders and orders[key] <= min(0.5, shares.get(rank, (1.0,))[0]):
-            shares[rank] = orders[key], wait, head
-    least = min((share for share, _, _ in shares.values()), default=0)
-    for rank, (share, wait, head) in shares.items():
-        if share < 0.5 or least == 0.5:
-            certainty = "likely" if share < 0.5 and not wait.is_weak else "possible"
-            graph.blame(Blame(rank, Cause.ORDER, certainty, "minority" if share < 0.5 else "tie", wait, head))
-    if not shares:
+    if not _blame_order(graph, missed):
         _blame_transfer_cycle(graph, ranks, missed)
     return [rank for rank in graph.job.ranks if rank in ranks]
+
+
+def _blame_order(graph: Graph, missed: list[tuple[Rank, Wait]]) -> bool:
+    """Each rank is in one collective and is missed in another. Returns whether any has the rarer order."""
+    shares: dict[object, float] = {}
+    minority, tied = [], []
+    for rank, wait in missed:
+        if not (wait.ledger and wait.standing and (head := rank.head(wait.ledger))):
+            continue
+        if head[1].is_transfer or wait.call.is_transfer or head[0].group == wait.standing.group:
+            continue
+        key = (role_of(head[0]), head[1].number, role_of(wait.standing), wait.call.number)
+        if key not in shares:
+            shares[key] = _share_of_order(graph, wait.ledger, head, (wait.standing, wait.call))
+        if shares[key] < 0.5:
+            minority.append(Blame(rank, Cause.ORDER, "possible" if wait.is_weak else "likely", "minority", wait, head))
+        elif shares[key] == 0.5:
+            tied.append(Blame(rank, Cause.ORDER, "possible", "tie", wait, head))
+    for blame in minority or tied:
+        graph.blame(blame)
+    return bool(minority or tied)
 
 
 def _cycles(graph: Graph) -> tuple[set[Rank], list[Wait]]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
 from hangscope._diagnose.job.members import Rank
@@ -9,28 +10,50 @@ from hangscope._diagnose.job.places import frame_key
 from hangscope._read.job.facts import Call
 
 
+@dataclass
+class _Scene:
+    """The ranks of which something is seen, less those already blamed."""
+
+    waiting: list[Rank]
+    others: list[list[Rank]]  # by where they stand, the largest group first
+    total: int
+
+
 def blame_outliers(graph: Graph) -> list[Rank]:
     """Returns the ranks that do not wait, and are too many to blame."""
     if any(not wait.is_open or wait.blockers for wait in graph.waits) and not _has_loose_ends(graph):
         return []
-    ranks = [rank for rank in graph.job.ranks if rank not in graph.blames and (rank.is_seen or _is_logged(rank))]
-    waiting = [rank for rank in ranks if graph.is_waiting(rank)]
-    others = _grouped([rank for rank in ranks if not graph.is_waiting(rank)], _whereabouts)
-    if not waiting and not _may_wait_unseen(others, len(ranks)):
+    scene = _scene(graph)
+    if not scene.waiting and not _may_wait_unseen(scene):
         return []
-    few = [rank for group in others if _is_few(graph, group, others, waiting, len(ranks)) for rank in group]
+    wait = _common_wait(graph, scene.waiting)
+    _blame_few(graph, scene, wait)
+    if graph.blames or not scene.waiting:
+        return []
+    if graph.job.missing:
+        _blame_missing(graph, wait)
+    elif not scene.others and not graph.waits:
+        _blame_other_call(graph, scene.waiting)
+    return [rank for group in scene.others for rank in group]
+
+
+def _scene(graph: Graph) -> _Scene:
+    ranks = [rank for rank in graph.job.ranks if rank not in graph.blames and (rank.is_seen or _is_logged(rank))]
+    others = _grouped([rank for rank in ranks if not graph.is_waiting(rank)], _whereabouts)
+    return _Scene([rank for rank in ranks if graph.is_waiting(rank)], others, len(ranks))
+
+
+def _blame_few(graph: Graph, scene: _Scene, wait: Wait | None) -> None:
+    few = [rank for group in scene.others if _is_few(graph, group, scene) for rank in group]
     if graph.blames:  # a rank that is merely idle needs no second explanation
         few = [rank for rank in few if rank.place]
-    wait = _common_wait(graph, waiting)
-    is_sure = len(few) + len(waiting) == len(ranks) and len(few) < len(waiting) and not graph.job.missing
-    for rank in few if len(few) <= len(ranks) / 2 else ():
+    if len(few) > scene.total / 2:
+        return
+    waiting = len(scene.waiting)
+    is_sure = len(few) + waiting == scene.total and len(few) < waiting and not graph.job.missing
+    for rank in few:
         has_stopped = rank.place is not None or rank.gpu_state == "no-kernel"
         graph.blame(Blame(rank, Cause.NOT_ENTERED, "likely" if is_sure and has_stopped else "possible", "apart", wait))
-    if waiting and not graph.blames:
-        _blame_missing(graph, wait)
-    if not graph.blames and not others and not graph.job.missing and not graph.waits:
-        _blame_other_call(graph, waiting)
-    return [rank for group in others for rank in group if waiting and not graph.blames]
 
 
 def _has_loose_ends(graph: Graph) -> bool:
@@ -60,25 +83,27 @@ def _whereabouts(rank: Rank) -> object:
     return rank.place.key if rank.place else rank.gpu_state
 
 
-def _may_wait_unseen(groups: list[list[Rank]], total: int) -> bool:
+def _may_wait_unseen(scene: _Scene) -> bool:
     """Most ranks stand at one line, such as `loss.item()`, and nothing shows that they have no collective in flight."""
-    if not groups or len(groups[0]) <= total / 2:
+    if not scene.others or len(scene.others[0]) <= scene.total / 2:
         return False
-    rank = groups[0][0]
+    rank = scene.others[0][0]
     return rank.place is not None and rank.gpu_state == "unknown" and "torch" not in rank.facts.records
 
 
-def _is_few(graph: Graph, group: list[Rank], others: list[list[Rank]], waiting: list[Rank], total: int) -> bool:
+def _is_few(graph: Graph, group: list[Rank], scene: _Scene) -> bool:
     """Many ranks at one place are more likely to be waiting there, or to have given up, than to be all at fault."""
     if len(group) == 1:
         return True
-    if len(group) > 2 * len(others[-1]):
+    if len(group) > 2 * len(scene.others[-1]):
         return False
-    has_returned = bool(waiting) and _stands_in_caller(group[0], waiting[0])
+    has_returned = bool(scene.waiting) and _stands_in_caller(group[0], scene.waiting[0])
     if has_returned and graph.job.missing:  # as do the ranks whose call failed when a peer died
         return False
+    if 4 * len(group) <= scene.total:
+        return True
     is_elsewhere = len(group) == 2 or (group[0].place is not None and not has_returned)
-    return 4 * len(group) <= total or (len(others) == 1 and len(group) <= len(waiting) and is_elsewhere)
+    return len(scene.others) == 1 and len(group) <= len(scene.waiting) and is_elsewhere
 
 
 def _stands_in_caller(rank: Rank, waiter: Rank) -> bool:

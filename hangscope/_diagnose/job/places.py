@@ -90,10 +90,7 @@ def _delegates(innermost: Frame) -> bool:
 
 @lru_cache(maxsize=4096)
 def python_place(frames: tuple[Frame, ...]) -> Place:
-    own = [frame for frame in frames if not _is_library(frame.file or "")]
-    # A server such as vLLM is installed whole, and its lines are then the nearest thing to the user's.
-    if len(own) <= 1 and (installed := [frame for frame in frames if not _is_plumbing(frame.file or "")]):
-        own = installed
+    own = _own_frames(frames)
     called = frames[: frames.index(own[0])] if own else frames
     inside = called[0] if called else None
     calls = [
@@ -110,6 +107,12 @@ def python_place(frames: tuple[Frame, ...]) -> Place:
     if _DEVICE_FILE.search(file) or (function == "synchronize" and "torch/" in file):
         return Place("device", "backward" if "autograd" in file else function, tuple(own), inside)
     return Place("host", None, tuple(own), inside)
+
+
+def _own_frames(frames: tuple[Frame, ...]) -> list[Frame]:
+    own = [frame for frame in frames if not _is_library(frame.file or "")]
+    # A server such as vLLM is installed whole, and its lines are then the nearest thing to the user's.
+    return own if len(own) > 1 else [frame for frame in frames if not _is_plumbing(frame.file or "")]
 
 
 def _is_library(file: str) -> bool:

@@ -19,7 +19,7 @@ class _Communicators:
             self._holders[state.size, state.rank].append(rank)
         self._repeated = {size for (size, _), holders in self._holders.items() if len(holders) > 1}
         self._partial = {state.size for rank, state in self.states.items() if not self._is_jobs_own(rank, state)}
-        self.stand_ins: dict[tuple[int | None, int], Rank] = {}
+        self._stand_ins: dict[tuple[int | None, int], Rank] = {}
 
     def _is_jobs_own(self, rank: Rank, state: NcclState) -> bool:
         return rank.facts.rank == state.rank and (state.size or 0) >= self._job.size
@@ -37,7 +37,7 @@ class _Communicators:
             return holders[0]
         if size not in self._partial:
             return self._job.numbered(place)
-        return self.stand_ins.setdefault((size, place), Rank(RankFacts([], communicator_rank=place)))
+        return self._stand_ins.setdefault((size, place), Rank(RankFacts([], communicator_rank=place)))
 
 
 def _state(rank: Rank) -> NcclState | None:
@@ -102,12 +102,16 @@ def _blame_other_collectives(graph: Graph, communicators: _Communicators) -> Non
 def _blame_ends(graph: Graph, edges: list[tuple[Wait, NcclWait]], communicators: _Communicators) -> None:
     """A peer that was not captured may itself be waiting, so it is named only for want of one that was."""
     ends = [(wait.unheard[0], wait, polled) for wait, polled in edges if wait.unheard]
-    idle = [rank for rank in graph.job.ranks if rank.is_seen and not graph.is_waiting(rank)]
     for rank, wait, _ in ends:
         if rank.is_seen and not graph.is_waiting(rank):
             graph.blame(Blame(rank, Cause.NOT_ENTERED, "likely", "kernel-wait", wait))
     unseen = _nearest([end for end in ends if not end[0].facts.sources], communicators)
-    match = idle[0] if len(idle) == len(unseen) == 1 else None
+    idle = [rank for rank in graph.job.ranks if rank.is_seen and not graph.is_waiting(rank)]
+    _blame_uncaptured(graph, unseen, idle[0] if len(idle) == len(unseen) == 1 else None)
+
+
+def _blame_uncaptured(graph: Graph, unseen: dict[Rank, Wait], match: Rank | None) -> None:
+    """`match` is the one capture that does not wait, where one peer is lacking."""
     if match and match in graph.blames and match.facts.rank is None:
         match.facts.communicator_rank = next(iter(unseen.values())).call.peer
     if graph.blames or any(wait.absent for wait in graph.waits):

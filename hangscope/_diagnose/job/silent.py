@@ -14,21 +14,26 @@ def blame_silent(graph: Graph, on_cycle: list[Rank]) -> None:
     if graph.job.has_unnumbered:
         return
     explained = graph.held_up_by([*graph.blames, *on_cycle])
+    waits = _unexplained_waits(graph, explained)
+    groups = _groups_of_each(graph) if explained and waits else {}
+    unlisted = [group for group in graph.groups if group.shortfall][:_MOST_UNLISTED_GROUPS] if explained else []
+    found: dict[Rank, Blame] = {}
+    for wait in waits:
+        silent = _silent(graph, wait)
+        certainty = "likely" if wait.has_failed and len(silent) == 1 else "possible"
+        for rank in silent:
+            if rank not in found and not _may_be_held_up(wait, [*groups.get(rank, ()), *unlisted], explained):
+                found[rank] = Blame(rank, Cause.SILENT, certainty, "unheard", wait)
+    if len(found) <= len(graph.job.ranks):
+        graph.blames |= found
+
+
+def _unexplained_waits(graph: Graph, explained: set[Rank | Wait]) -> list[Wait]:
+    """Best are those that every other member has reached."""
     waits = [wait for wait in graph.waits if wait.has_failed or wait not in explained]
     waits = [wait for wait in waits if _silent(graph, wait) and _are_few(graph, wait)]
     decisive = [wait for wait in waits if wait.has_failed or not (wait.absent or wait.queued)]
-    groups = _groups_of_each(graph) if explained and decisive else {}
-    unlisted = [group for group in graph.groups if group.shortfall][:_MOST_UNLISTED_GROUPS] if explained else []
-    found: dict[Rank, Blame] = {}
-    for wait in sorted(decisive if decisive or explained else waits, key=lambda wait: -len(wait.waiters)):
-        silent = _silent(graph, wait)
-        for rank in (rank for rank in silent if rank not in found):
-            own = [*groups.get(rank, ()), *unlisted]
-            if wait.has_failed or not explained or not _may_be_held_up(wait, own, explained):
-                certainty = "likely" if wait.has_failed and len(silent) == 1 else "possible"
-                found[rank] = Blame(rank, Cause.SILENT, certainty, "unheard", wait)
-    for blame in found.values() if len(found) <= len(graph.job.ranks) else ():
-        graph.blame(blame)
+    return sorted(decisive if decisive or explained else waits, key=lambda wait: -len(wait.waiters))
 
 
 def _silent(graph: Graph, wait: Wait) -> list[Rank]:
@@ -56,6 +61,8 @@ def _groups_of_each(graph: Graph) -> dict[Rank, list[Group]]:
 
 def _may_be_held_up(wait: Wait, groups: list[Group], explained: set[Rank | Wait]) -> bool:
     """A rank in this call has been through the like of all that precedes it. Could the silent one still be in that?"""
+    if wait.has_failed or not explained:
+        return False
     record = wait.waiters[0].facts.records[wait.ledger or "torch"]
     if wait.call.is_transfer or not record.is_whole or record.hides_transfers:
         return True

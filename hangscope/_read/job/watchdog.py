@@ -10,23 +10,27 @@ from hangscope._read.job.prefixes import Speaker
 
 _DEFAULT_GROUP = "0"
 _RANK = re.compile(r"\[rank(\d{1,6})\]:")
-_TAG = re.compile(
-    r"\[(?:PG (?:ID )?(?P<id>\w{1,64})(?: PG GUID (?P<name>\w{1,64}))? ?(?:\((?P<description>[^()]{0,100})\))? )?"
-    r"Rank (?P<place>\d{1,6})\]"
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    """Where a wrapped line was mended, a space may be gone."""
+    return re.compile(pattern.replace(" ", " *"), re.IGNORECASE)
+
+
+_TAG = _words(
+    r"\[(?:PG (?:ID )?(?P<id>\w{1,64}?)(?: PG GUID (?P<name>\w{1,64}))? (?:\((?P<description>[^()]{0,100})\) )?)?"
+    r"(?-i:Rank) (?P<place>\d{1,6})\]"
 )
-_WORK = re.compile(
-    r"WorkNCCL\((?:SeqNum=(\d{1,18}), )?OpType=(\w{1,40})(?:, NumelIn=(\d{1,18}), NumelOut=(\d{1,18}))?", re.IGNORECASE
-)
-_FAILED = re.compile(r"(?:Timeout at NCCL work|by watchdog at work(?: sequence id)?): (\d{1,18})", re.IGNORECASE)
-_COUNTS = re.compile(
-    r"last enqueued (?:NCCL )?work: (-?\d{1,20}), last completed (?:NCCL )?work: (-?\d{1,20})", re.IGNORECASE
-)
+_WORK = _words(r"WorkNCCL\((?:SeqNum=(\d{1,18}), )?OpType=(\w{1,40})(?:, NumelIn=(\d{1,18}), NumelOut=(\d{1,18}))?")
+_FAILED = _words(r"(?:Timeout at NCCL work|by watchdog at work(?: sequence id)?): (\d{1,18})")
+_COUNTS = _words(r"last enqueued (?:NCCL )?work: (-?\d{1,20}), last completed (?:NCCL )?work: (-?\d{1,20})")
+_ALIVE = _words(r"dump signal|Received a (?:global )?timeout|ProcessGroupNCCL preparing to dump")
+_OWN_TIMEOUT = _words(r"timeout from this local rank")
+_STUCK = _words(r"watchdog got stuck|Heartbeat monitor timed out|Could not acquire GIL")
 _FRAME = re.compile(r"#(\d{1,4}) (\S{1,200}) from (.{1,600}):(\d{1,9})$")
 _DESYNC = re.compile(
     r"\[([\d, ]{1,3000})\] (?:finished collective #(\d{1,18}), but didn't join|are the lagging ranks that caused)"
 )
-_ALIVE = re.compile(r"dump signal|Received a (?:global )?timeout|ProcessGroupNCCL preparing to dump", re.IGNORECASE)
-_STUCK = re.compile(r"watchdog got stuck|Heartbeat monitor timed out|Could not acquire GIL", re.IGNORECASE)
 _TRANSFERS = ("send", "recv", "recvanysource", "coalesced")
 _SAME_SIZE = ("all_reduce", "broadcast", "reduce", "_all_gather_base", "_reduce_scatter_base")
 
@@ -65,7 +69,7 @@ class WatchdogReader:
         self._latest: dict[tuple[str, Speaker], _Writer] = {}
 
     def read(self, source: str, speaker: Speaker, text: str) -> bool:
-        tags = list(_TAG.finditer(text)) if "ank " in text else []
+        tags = list(_TAG.finditer(text)) if "Rank" in text else []
         if not tags:
             return self._read_continuation(self._latest.get((source, speaker.stream)), text)
         if not any(pattern.search(text) for pattern in (_WORK, _COUNTS, _ALIVE, _STUCK)):
@@ -109,14 +113,20 @@ def _read_message(writer: _Writer, tag: re.Match[str], text: str) -> None:
     if work and re.search(r"time(?:d |out|ing)", text, re.IGNORECASE):
         timeout = _timeout(work, place, len(writer.timeouts))
         writer.timeouts.setdefault((timeout.call.number, timeout.call.operation), timeout)
-    if _STUCK.search(text) and not writer.signs:
-        writer.signs.append(Sign("watchdog-stuck"))
+    for kind, words in (("watchdog-stuck", _STUCK), ("waiting", _OWN_TIMEOUT)):
+        writer.signs += [Sign(kind)] if words.search(text) and Sign(kind) not in writer.signs else []
     counts = _COUNTS.search(text)
-    if not (work and tag["id"]) and not counts:
-        return
+    if counts or (work and tag["id"]):
+        _read_group(writer, tag, work or _FAILED.search(text), counts)
+
+
+def _read_group(
+    writer: _Writer, tag: re.Match[str], failed: re.Match[str] | None, counts: re.Match[str] | None
+) -> None:
+    place = int(tag["place"])
     name = _DEFAULT_GROUP if tag["description"] == "default_pg" else tag["name"] or tag["id"] or _DEFAULT_GROUP
     group = writer.groups.setdefault(name, _Group(place, tag["description"]))
-    if (failed := work or _FAILED.search(text)) and group.failed is None:
+    if failed and group.failed is None:
         group.failed = int(failed[1] or 0)
     if counts and group.entered is None:
         entered, finished = (int(count) if 0 < int(count) < 2**63 else 0 for count in counts.groups())
@@ -137,15 +147,7 @@ def _with_ranks(writers: list[_Writer]) -> list[tuple[int | None, _Writer]]:
     """Old releases give only the rank within the group, and every release leaves the job's off the last message."""
     stated = [(writer.speaker.rank, writer) for writer in writers if writer.speaker.rank is not None]
     if stated:
-        by_place: dict[tuple[int, int], list[_Writer]] = defaultdict(list)
-        for _, writer in stated:
-            for (number, _), timeout in writer.timeouts.items():
-                by_place[timeout.place, number].append(writer)
-        for echo in (writer for writer in writers if writer.speaker.rank is None):
-            for name, group in echo.groups.items():
-                if len(owners := by_place[group.place, group.failed or 0]) == 1:
-                    owners[0].groups.setdefault(name, group)
-        return list(stated)
+        return [*stated, *_settle_unstated(writers)]
     for ranks in (
         [stated_rank(writer.source) for writer in writers],
         [writer.place for writer in writers],
@@ -154,6 +156,24 @@ def _with_ranks(writers: list[_Writer]) -> list[tuple[int | None, _Writer]]:
         if None not in ranks and len(set(ranks)) == len(ranks):
             return list(zip(ranks, writers, strict=True))
     return [(None, writer) for writer in writers]
+
+
+def _settle_unstated(writers: list[_Writer]) -> list[tuple[int | None, _Writer]]:
+    """Each repeats another's timeout, or is a rank whose prefix was cut off. Returns the latter."""
+    stated = [writer for writer in writers if writer.speaker.rank is not None]
+    owners: dict[tuple[int, int], list[_Writer]] = defaultdict(list)
+    for writer in stated:
+        for (number, _), timeout in writer.timeouts.items():
+            owners[timeout.place, number].append(writer)
+    others = [writer for writer in writers if writer.speaker.rank is None]
+    for echo in others:
+        for name, group in echo.groups.items():
+            if len(own := owners[group.place, group.failed or 0]) == 1:
+                own[0].groups.setdefault(name, group)
+    if any(writer.speaker.rank != writer.place for writer in stated):
+        return []
+    taken = {writer.place for writer in stated}
+    return [(writer.place, writer) for writer in others if writer.place not in taken]
 
 
 def _facts(rank: int | None, writer: _Writer) -> RankFacts:
