@@ -116,12 +116,14 @@ def test_no_finding_is_not_called_healthy_unless_it_is(browser, show):
 
 def test_a_thousand_ranks_fit_a_page_led_by_the_odd_one(browser, show):
     document = document_of(attached("silent-peer", rank=0), attached("tensorrt", rank=1))
+    show(document)
+    height_of_two = browser.box("main")["height"]
     for rank in range(2, 1024):
         document["captures"].append(copy.copy(document["captures"][0]) | {"rank": rank, "source": f"capture-{rank}"})
         document["ranks"]["groups"][1]["captures"].append(rank)
     show(document)
     assert "rank 1: lost-increment" in browser.text("h1") and "1,023" in browser.text("#ranks")
-    assert browser.box("main")["height"] < 3000
+    assert browser.box("main")["height"] < height_of_two + 100
     assert "all_reduce<<<" not in browser.text("main")
     browser.click('a[href="#capture-0"]')
     assert "all_reduce<<<" in browser.text("main")

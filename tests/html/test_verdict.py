@@ -25,7 +25,8 @@ def test_the_verdict_links_to_the_marked_store_and_loop(browser, show):
     assert browser.each(".code .suspect", "e.innerText.split(/\\s+/).join(' ').trim()") == [
         "+288 /*0120*/ STG.E [R2.64], RZ suspect store"
     ]
-    assert browser.each(".code .loop", "getComputedStyle(e.cells[0]).backgroundImage != 'none'")[0]
+    assert browser.each(".code .loop", "parseInt(e.innerText)") == [736, 752, 768, 784]
+    assert all(browser.each(".code .loop", "getComputedStyle(e.cells[0]).backgroundImage != 'none'"))
     assert {"a suspect store", "the loop", "threads stand here"} == set(
         browser.each(".code .legend li", "e.innerText.trim()")
     )
@@ -33,6 +34,13 @@ def test_the_verdict_links_to_the_marked_store_and_loop(browser, show):
     for number, mark in ((1, "suspect"), (2, "loop")):
         browser.click(f".verdict a:nth-child({number})")
         assert browser.each(f"tr.{mark}:target", ON_SCREEN) == [True]
+
+
+def test_the_back_edge_links_to_its_target(browser, show):
+    show(document_of(staged("tensorrt", 89)))
+    assert "back edge to +736" in browser.text(".code .label")
+    browser.click(".code .label a")
+    assert browser.each("tr:target", "parseInt(e.innerText)") == [736]
 
 
 def test_the_likely_writer_is_marked_on_the_map(browser, show):
@@ -62,6 +70,12 @@ def test_a_wait_that_is_only_possible_is_not_drawn_as_stuck(browser, show):
     assert browser.each(".map .cell", "e.classList[1]") == ["possible"] * 6 and not browser.each(".stuck, .found", "1")
     assert browser.text("aside h3") == "CTA (0,0,0): waiting, possibly stuck"
     assert set(browser.each(".counters b", "e.innerText")) - {""} == {"possibly stuck"}
+
+
+def test_a_loop_that_was_not_seen_to_end_is_shown_and_is_no_finding(browser, show):
+    show(document_of(staged("long-loop")))
+    assert "Still looping" in browser.text(".verdict") and not browser.each(".found, .stuck", "1")
+    assert "back edge to +" in browser.text(".code .loop") and "an endless one's come back" in browser.text(".steps")
 
 
 def test_a_related_xid_stands_beside_the_verdict(browser, show):
