@@ -16,7 +16,7 @@ DATA = 0x7F9C7C400000  # what a loop walks through, and does not wait on; a case
 # A tile so long that its CTA is still working when the core is written.
 SLOW = 400
 # The answers of "base" are exact in every wait. The others settle the cause and the certainty.
-COLLECTIONS = ("base", "hard")
+COLLECTIONS = ("base", "hard", "unseen")
 
 
 class Expectation(enum.Enum):
