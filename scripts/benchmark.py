@@ -6,6 +6,7 @@ Run it with .venv/bin/python, after scripts/test has installed the toolchain.
 import argparse
 import compileall
 import os
+import re
 import shutil
 import statistics
 import struct
@@ -20,13 +21,15 @@ from typing import NamedTuple
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 import numpy as np
+import short_runs
 import stage
 from toolchain import HANGSCOPE, ROOT, cuda_gdb
 
 from hangscope import _elf
+from hangscope._live.baseline import record_baseline
 from hangscope._sass.cubin import Cubin
+from hangscope._sass.image import EXECUTABLE, SYMBOL, SYMBOL_TABLE
 from hangscope._sass.library import Library
-from hangscope._sass.unload import EXECUTABLE, SYMBOL, SYMBOL_TABLE
 from hangscope._snapshot.model import Cta, Grid, LaneGroup, Snapshot
 from hangscope._snapshot.module import Module
 from hangscope._snapshot.store import save_snapshot
@@ -37,6 +40,7 @@ GLOBAL_MEMORY, CODE = 0x80000002, 0x7F0000000000
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float  # with its children's; less moved than the clock by other work on the machine
 
 
 def run_once(command):
@@ -49,7 +53,7 @@ def run_once(command):
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"failed: {command}")
-        return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+        return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
 def compare(name, command, baseline, target, repeats):
@@ -58,7 +62,8 @@ def compare(name, command, baseline, target, repeats):
     ours, theirs = (Cost(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True))
     time_cell = f"{ours.seconds:.2f} s / {theirs.seconds:.2f} s = {ours.seconds / theirs.seconds:.2f}"
     memory_cell = f"{ours.megabytes:.0f} MB / {theirs.megabytes:.0f} MB = {ours.megabytes / theirs.megabytes:.2f}"
-    print(f"| {name} | {time_cell} | {memory_cell} | {target} |", flush=True)
+    cpu_cell = f"{ours.cpu_seconds:.2f} s / {theirs.cpu_seconds:.2f} s = {ours.cpu_seconds / theirs.cpu_seconds:.2f}"
+    print(f"| {name} | {time_cell} | {cpu_cell} | {memory_cell} | {target} |", flush=True)
 
 
 def opening_in_cuda_gdb(core):
@@ -121,6 +126,14 @@ def stuck_in_large_module(module, name, path):
     return path
 
 
+def every_lane_polling(path):
+    """A snapshot of a full H100 in which each of 270,336 threads waits on a flag of its own."""
+    one_cta = short_runs.captured(path.with_suffix(".nvcudmp"), "own_flags", 1, 1024, short_runs.STATE, 1)
+    record_baseline(one_cta)
+    save_snapshot(short_runs.filled_with_copies(one_cta, 264), path)
+    return path
+
+
 def in_a_child(function, *arguments):
     """A process's peak memory starts from its parent's, so the parent must stay small."""
     with ProcessPoolExecutor(1) as pool:
@@ -130,21 +143,24 @@ def in_a_child(function, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", default="", metavar="PATTERN", help="run the rows whose names match")
     parser.add_argument(
         "--large-module", nargs=2, metavar=("CUBIN", "FUNCTION"), help="also time a hang in this function"
     )
     arguments = parser.parse_args()
     compileall.compile_dir(ROOT / "hangscope", quiet=1)  # as pip does when it installs
     small, full = (in_a_child(stage.core, case, 90) for case in ("tensorrt", "full-h100"))
-    print("| Work | Time: hangscope / baseline | Peak memory | Target |\n|---|---|---|---|")
+    print("| Work | Time: hangscope / baseline | CPU time | Peak memory | Target |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         huge = with_more_memory(full, Path(scratch) / "huge.nvcudmp", 80 * 2**30)
         many, few = (folder_of_ranks(Path(scratch) / str(count), count) for count in (1024, 102))
+        polling = in_a_child(every_lane_polling, Path(scratch) / "polling.hangscope")
         python = [sys.executable, "-c", "pass"]
         rows = [
-            ("`tensorrt`, sm_90", analyze(small), opening_in_cuda_gdb(small), "1.5"),
+            ("`tensorrt`, sm_90", analyze(small), opening_in_cuda_gdb(small), "1"),
             ("`full-h100`", analyze(full), opening_in_cuda_gdb(full), "0.25 and 0.5"),
-            ("The same with 80 GiB, against without", analyze(huge), analyze(full), "1.2 and 1.2"),
+            ("Every lane polls its own flag, against `tensorrt`", analyze(polling), analyze(small), "5 s"),
+            ("`full-h100` with 80 GiB, against without", analyze(huge), analyze(full), "1.2 and 1.2"),
             ("`full-h100` over MI", analyze(full, "--via", "cuda-gdb"), opening_in_cuda_gdb(full), "2"),
             ("1,024 ranks, against 102", analyze(many), analyze(few), "12, within 30 s"),
             ("`--help`, against starting Python", [*HANGSCOPE, "--help"], python, "0.2 s"),
@@ -153,7 +169,7 @@ def main():
             module, function = arguments.large_module
             stuck = in_a_child(stuck_in_large_module, Path(module), function, Path(scratch) / "large.hangscope")
             rows.append(("A hang in a large module, against `tensorrt`", analyze(stuck), analyze(small), "5 s"))
-        for row in rows:
+        for row in (row for row in rows if re.search(arguments.only, row[0])):
             compare(*row, arguments.repeats)
 
 

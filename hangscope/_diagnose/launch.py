@@ -1,6 +1,7 @@
 """One grid, joined to its code and its constants."""
 
 from functools import cache, cached_property
+from math import prod
 
 from hangscope._errors import HangscopeError
 from hangscope._sass.arithmetic import Number
@@ -88,9 +89,8 @@ class Launch:
         kind, _, axis = name.partition(".")
         block, cluster = self.grid.block, self.grid.cluster or (None if self.uses_clusters else (1, 1, 1))
         if kind == "TID" and axis in ("X", "Y", "Z"):
-            return {"X": thread % block[0], "Y": thread // block[0] % block[1], "Z": thread // (block[0] * block[1])}[
-                axis
-            ]
+            at = "XYZ".index(axis)
+            return 0 if block[at] == 1 else thread // prod(block[:at]) % block[at]
         if kind == "CTAID" and axis in ("X", "Y", "Z"):
             return cta["XYZ".index(axis)]
         if kind == "CgaCtaId" and cluster:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 from typing import Protocol
 
 
@@ -70,6 +71,7 @@ def policy_of(cause: Cause) -> Policy:
     return _POLICIES.get(cause, Policy())
 
 
+@cache
 def rank_of(cause: Cause) -> tuple[int, int]:
     """The order of findings."""
     return policy_of(cause).precedence, list(Cause).index(cause)

@@ -102,11 +102,11 @@ def _summands(program: Program, term: Expr, seen: set[Expr]) -> Iterator[Expr]:
 
 
 def _through_loops(program: Program, root: Expr) -> Iterator[Expr]:
-    seen, pending = set(), [root]
-    while pending:
-        for node in x.walk(pending.pop(), into=lambda node: node.op != "load"):
-            if node not in seen:
-                seen.add(node)
-                yield node
-                if node.op == "carried":
-                    pending.append(program.initial_value(node))
+    """What it is computed from, the nearest first, back to where its loops start."""
+    seen, pending = {root}, [root]
+    for node in pending:
+        yield node
+        if node.op != "load":
+            sources = (program.initial_value(node),) if node.op == "carried" else node.args
+            pending += (source for source in sources if source not in seen)
+            seen.update(sources)

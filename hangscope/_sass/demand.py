@@ -25,14 +25,21 @@ class Demand:
     """
 
     def __init__(self, flow: Flow, blocks: Collection[Block], stored: Collection[int]) -> None:
-        self._flow, self._stored = flow, stored
+        self._flow, self._stored = flow, set(stored)
         self.needed: set[int] = set()  # sites that must be executed
         self.used: set[int] = set()  # those of them whose results are demanded
-        self._entering: dict[Block, Bits] = {block: {} for block in blocks}
+        self._entering: dict[Block, Bits] = {block: {} for block in sorted(blocks, key=lambda block: -block.start)}
         self._at: dict[int, Bits] = {}
-        order, pending = sorted(blocks, key=lambda block: -block.start), set(blocks)
+        self._settle(set(blocks))
+
+    def add_stored(self, sites: Collection[int]) -> None:
+        self._stored.update(sites)
+        self._at.clear()
+        self._settle({self._flow.block_of[site] for site in sites})
+
+    def _settle(self, pending: set[Block]) -> None:
         while pending:
-            for block in (block for block in order if block in pending):
+            for block in (block for block in self._entering if block in pending):
                 pending.remove(block)
                 bits = self._before(block, block.start)
                 if bits != self._entering[block]:

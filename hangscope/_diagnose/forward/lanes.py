@@ -32,6 +32,10 @@ def as_value(value: Varying) -> Value:
 
 def simplest(value: Varying, lanes: Lanes) -> Varying:
     """The same in these lanes, in the cheapest form."""
+    if type(value) is Value and value.known is True:
+        value = value.number
+    if type(value) is int:
+        return value
     if type(value) is Value:
         known = np.broadcast_to(value.known, WARP_SIZE)[flags_of(lanes)]
         if not known.all():
@@ -65,6 +69,8 @@ def listed(value: Varying, lanes: Lanes) -> Sequence[int | None]:
     """For each of these lanes."""
     if type(value) is int:
         return [value] * lanes.bit_count()
+    if type(value) is np.ndarray:
+        return value[flags_of(lanes)].tolist()
     numbers, known = (np.broadcast_to(part, WARP_SIZE)[flags_of(lanes)].tolist() for part in as_value(value))
     return [number if is_known else None for number, is_known in zip(numbers, known, strict=True)]
 

@@ -18,6 +18,7 @@ from hangscope._snapshot.model import Dim3, Snapshot
 
 CtaKey = tuple[int, Dim3]  # with the number of its grid
 _MOST_CTAS, _MOST_WARPS, _MOST_THREADS_READ = 64, 512, 2048
+_SAMPLED_CTAS = 16  # of a capture that cannot be run whole
 _TURNS_AT_A_TIME = 16
 
 
@@ -39,9 +40,9 @@ def representatives(rosters: list[Roster]) -> Iterator[tuple[Roster, Dim3]]:
             if parties and all(party.position for party in parties):
                 kinds.setdefault(kind_of(parties), []).append((roster, cta))
     eligible = set(chain(*kinds.values()))
-    ctas = warps = 0
+    ctas, warps, most = 0, 0, _MOST_CTAS if len(eligible) <= _MOST_CTAS else max(_SAMPLED_CTAS, len(kinds))
     for roster, cta in filter(None, chain(*zip_longest(*kinds.values()))):
-        if ctas >= _MOST_CTAS or warps >= _MOST_WARPS:
+        if ctas >= min(most, _MOST_CTAS) or warps >= _MOST_WARPS:
             return
         is_clustered = roster.launch.uses_clusters and roster.launch.grid.cluster
         for member in roster.clusters[roster.launch.cluster_of(cta)] if is_clustered else [cta]:

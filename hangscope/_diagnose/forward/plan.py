@@ -46,9 +46,9 @@ class Plan:
         self.accesses = {access.site: access for access in kernel.program.accesses}
         self.stored = {site for site in range(len(self.flow.instructions)) if self._may_signal(site)}
         self.demand = Demand(self.flow, self.flow.blocks, self.stored)
-        if read_back := self._read_back():
-            self.stored |= read_back
-            self.demand = Demand(self.flow, self.flow.blocks, self.stored)
+        read_back = self._read_back()
+        self.stored |= read_back
+        self.demand.add_stored(read_back)
         self._steps: dict[int, Step] = {}
 
     def step_from(self, site: int) -> Step:

@@ -142,7 +142,7 @@ class Population(Evaluator):
         return self.ever.at(access.site) & self.may_hold(access.guard)
 
     def would_run(self, access: Access) -> Mask:
-        """Those whose part it is, had their CTA not been sent another way."""
+        """Those whose part it is, had their CTA's index or input not sent it another way."""
         return self._by_role.at(access.site) & self._may_hold_in_some_cta(access.guard) | self.may_run(access)
 
     def would_use(self, read: Access) -> Mask:
@@ -165,9 +165,8 @@ class Population(Evaluator):
 
     def _may_hold_in_some_cta(self, condition: Expr) -> Mask:
         tests = tests_in(condition)
-        waived = {
-            test: x.constant(int(wanted)) for test, wanted in tests.items() if test.flags & (x.CTA | x.THREAD) == x.CTA
-        }
+        by_cta = (test for test in tests if test.flags & (x.CTA | x.LOAD) and not test.flags & x.THREAD)
+        waived = {test: x.constant(int(tests[test])) for test in by_cta}
         return self.may_hold(x.substitute(condition, waived) if waived else condition)
 
     def everywhere(self, value: Value) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -109,7 +109,7 @@ def _add_owed(arrivals: Arrivals, writing: Writing, pollings: Sequence[Polling])
     roster, status, done, ahead = writing.roster, writing.status, writing.done, writing.ahead()
     rows, sizes = writing.threads // roster.census.width, None if writing.amounts is None else np.abs(writing.amounts)
     left = _left_without_arriving(writing, rows)
-    arrivals.owed_exited.update(writing.ctas(left))
+    arrivals.owed_exited.update(writing.ctas(left), _left_before_this_round(writing))
     arrivals.owed_by_exited += 0 if sizes is None else int(sizes[left].sum())
     if (behind := (status >= 0) & ~done & ~ahead).any():
         arrivals.passed_by.update(writing.ctas(behind & ~np.isin(rows, rows[done | ahead])))
@@ -120,6 +120,15 @@ def _add_owed(arrivals: Arrivals, writing: Writing, pollings: Sequence[Polling])
     arrivals.owed_live.update(dict.fromkeys(roster.parties[index] for index in elsewhere))
     if ahead.any() and (coming := ahead & np.isin(status, [UNSTARTED, *elsewhere])).any():
         arrivals.could_still_come += _WITHOUT_LIMIT if sizes is None or _repeats(writing) else int(sizes[coming].sum())
+
+
+def _left_before_this_round(writing: Writing) -> list[Dim3]:
+    """Of counters that all CTAs use in rotation, a CTA that left early never came to this one."""
+    roster, flags = writing.roster, (writing.access.address or x.ZERO).flags
+    if flags & (x.CARRIED | x.CTA | x.LOAD) != x.CARRIED:
+        return []
+    takes_part = roster.population(writing.kernel).would_run(writing.access).any(axis=1)
+    return [roster.census.ctas[row] for row in np.flatnonzero(takes_part & roster.has_exited).tolist()]
 
 
 def _left_without_arriving(writing: Writing, rows: NDArray[np.intp]) -> NDArray[np.bool_]:

@@ -13,6 +13,7 @@ from hangscope._diagnose.waits.targets import Targets
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.address import are_different_fields, are_neighbours, high_word, may_overlap, share_a_base
+from hangscope._sass.evaluate import UNKNOWN, Value
 from hangscope._sass.expression import Expr
 from hangscope._sass.kernel import Kernel
 from hangscope._snapshot.model import Dim3
@@ -39,24 +40,31 @@ class Writing:
         return self.roster.status[self.threads]
 
     @cached_property
-    def values(self) -> NDArray[np.uint64] | None:
+    def _operands(self) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+        """What each thread writes or adds, and whether that is known."""
         population = self.roster.population(self.kernel)
-        if self.access.value is None or not self.aligned:
-            return None
-        numbers, known = population.everywhere(population.value(self.access.value))
-        rows, columns = np.divmod(self.threads, self.roster.census.width)
-        return numbers[rows, columns] if known[rows, columns].all() else None
+        value = population.value(self.access.value) if self.access.value and self.aligned else UNKNOWN
+        numbers, known = population.everywhere(value)
+        places = np.divmod(self.threads, self.roster.census.width)
+        return numbers[places], known[places]
+
+    @cached_property
+    def values(self) -> NDArray[np.uint64] | None:
+        return self._operands[0] if self._operands[1].all() else None
 
     @cached_property
     def amounts(self) -> NDArray[np.int64] | None:
         """What each thread adds, with its sign; None if that is not known, or it is no increment."""
         if self.access.operation in ("INC", "DEC"):
             return np.full(len(self.threads), 1 if self.access.operation == "INC" else -1, np.int64)
-        if self.access.operation != "ADD" or self.values is None:
+        numbers, known = self._operands
+        if self.access.operation != "ADD" or not known.any() or not (known.all() or known[self.possible].all()):
             return None
+        # A CTA that was sent another way has no votes to add up. It would have added as the others do.
+        numbers = np.where(known, numbers, numbers[known][0])
         if self.access.size == 8:
-            return self.values.astype(np.int64)
-        amounts = self.values.astype(np.uint32).astype(np.int32).astype(np.int64)
+            return numbers.astype(np.int64)
+        amounts = numbers.astype(np.uint32).astype(np.int32).astype(np.int64)
         # Adding about 2**31 is no step down: cooperative groups flip the top bit with it.
         return np.where(amounts < -_TOP_BIT // 2, amounts + 2 * _TOP_BIT, amounts)
 
@@ -204,8 +212,9 @@ class WriterIndex:
             is_related = word.is_shared_with(pointer)
             if not is_related and pointer.lies_apart_from(self._watched["global"]):
                 continue
-            resolved += not is_related
-            if write.kind == "unknown" or (not is_related and resolved > _MOST_RESOLVED):
+            is_hopeless = not is_related and (resolved >= _MOST_RESOLVED or pointer.is_unknown)
+            resolved += not is_related and not is_hopeless
+            if write.kind == "unknown" or is_hopeless:
                 kind = "unknown-opcode" if write.kind == "unknown" else "unresolved-address"
                 yield Gap(kind, owner, code, write.site, write.guard)
                 continue
@@ -225,10 +234,22 @@ class _Pointer:
         self.bases = self.parts.bases if self.parts else frozenset()
 
     @cached_property
+    def _starts(self) -> list[Value]:
+        population = self.roster.population(self.kernel)
+        return [population.value(x.make("pack", base, high_word(base) or x.ZERO)) for base in self.bases]
+
+    @property
+    def is_unknown(self) -> bool:
+        """No thread's address can be worked out, and the pointer is no parameter that could be told from others."""
+        if not self.parts or self.is_a_parameter:
+            return False
+        is_loaded = (self.access.address or x.ZERO).flags & (x.LOAD | x.OPAQUE)
+        return bool(is_loaded) and not any(np.any(start.known) for start in self._starts)
+
+    @cached_property
     def values(self) -> set[int] | None:
         """The addresses that its bases hold, if each is known and the same in every thread."""
-        population = self.roster.population(self.kernel)
-        values = [population.value(x.make("pack", base, high_word(base) or x.ZERO)) for base in self.bases]
+        values = self._starts
         if not values or any(np.ndim(value.number) or not np.all(value.known) for value in values):
             return None
         return {int(value.number) for value in values}
