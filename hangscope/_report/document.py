@@ -17,6 +17,7 @@ from hangscope._snapshot.model import Snapshot
 __all__ = ["build_document", "diagnose_or_warn", "plain"]
 
 SCHEMA = 1
+_SCALARS = frozenset({type(None), str, float, bool})
 _HEXADECIMAL = frozenset({"address", "base", "pc"})
 
 
@@ -66,12 +67,15 @@ def build_document(
 
 def plain(value: Any, key: str | None = None) -> Any:
     """Lists, dicts and scalars, with addresses in hexadecimal."""
+    if type(value) is int:
+        return hex(value) if key in _HEXADECIMAL else value
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, (list, tuple)):
+        return [inner if type(inner) is int else plain(inner) for inner in value]
     if isinstance(value, Enum):
         return value.value
-    if value is None or isinstance(value, str | float | bool):
-        return value
-    if isinstance(value, int):
-        return hex(value) if key in _HEXADECIMAL else value
     if isinstance(value, dict) or is_dataclass(value):
-        return {name: plain(inner, name) for name, inner in (value if isinstance(value, dict) else vars(value)).items()}
-    return [inner if type(inner) is int else plain(inner) for inner in value]
+        fields = value if isinstance(value, dict) else vars(value)
+        return {name: inner if type(inner) in _SCALARS else plain(inner, name) for name, inner in fields.items()}
+    return value if isinstance(value, str | float | int) else list(map(plain, value))

@@ -49,7 +49,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load_plain(data: bytes) -> Any:
-    if data.count(pickle.EMPTY_DICT) + data.count(pickle.EMPTY_LIST) > _MAX_CONTAINERS:
+    if len(data) > _MAX_CONTAINERS and data.count(pickle.EMPTY_DICT) + data.count(pickle.EMPTY_LIST) > _MAX_CONTAINERS:
         raise HangscopeError(f"it holds more than {_MAX_CONTAINERS:,} records, which is the limit")
     try:
         return _Unpickler(io.BufferedReader(io.BytesIO(_checked(data)), 2**16)).load()
