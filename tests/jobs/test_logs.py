@@ -216,3 +216,27 @@ def test_a_rank_that_says_it_timed_out_itself_is_waiting(log):
 def test_messages_of_two_ranks_on_one_line_are_parted(log):
     text = "".join(timeout(rank, 9, size=8 + (rank == 2), start=f"[rank{rank}]:").rstrip() for rank in range(4))
     assert log(text).named == [2]
+
+
+@pytest.mark.parametrize(
+    "marker", ["", "[default] Worker group FAILED. 2/3 attempts left; will restart worker group\n"]
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_only_the_last_run_in_a_log_counts(log, marker, order):
+    runs = [(2, model.layout(1, 1, 8)), (5, model.layout(1, 1, 8, steps=9))][::order]
+    for guilty, ranks in runs:
+        ranks[guilty].stops_at = len(ranks[guilty].program) - 1
+    first, last = (model.watchdog_log(model.run(ranks)) for _, ranks in runs)
+    assert log(traceback(1, "ValueError: bad shard") + first + marker + last).named == [runs[1][0]]
+    assert log(first + marker + "step 1\n").named == [runs[0][0]]
+
+
+def test_a_ranks_messages_may_stand_in_two_files(files):
+    text = model.watchdog_log(stuck_job())
+    assert files({"slurm.out": text, "copy.log": text}).causes == {("not-entered", "likely")}
+
+
+def test_gloos_errors_point_to_the_rank_that_printed_none(log):
+    error = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.1]:1234"
+    analysis = log("".join(traceback(rank, error) for rank in (0, 1, 3)))
+    assert (analysis.named, analysis.causes) == ([2], {("silent", "possible")})

@@ -140,7 +140,9 @@ def test_a_send_left_pending_does_not_excuse_a_stuck_host(tmp_path):
     assert next((each["rank"], each["cause"]) for each in analysis.suspects) == (1, "not-entered")
 
 
-@pytest.mark.parametrize("name", ["nccl_trace_rank_{}", "node7_{}", "rank{}-node12.pkl", "{}/trace", "_dump_{}"])
+@pytest.mark.parametrize(
+    "name", ["nccl_trace_rank_{}", "node7_{}", "rank{}-node12.pkl", "{}/trace", "_dump_{}", "t_{}_1798215436.pkl"]
+)
 def test_the_rank_is_found_in_the_files_name(files, name):
     ranks = model.layout(1, 1, 4)
     ranks[2].stops_at = 4
@@ -163,3 +165,10 @@ def test_groups_give_the_rank_where_the_name_does_not(files):
     ranks[2].stops_at = 12
     dumps = {f"dump-{'abcd'[rank.number]}-gpu-77": pickle.dumps(model.dump(rank)) for rank in model.run(ranks)}
     assert files(dumps).named == [2]
+
+
+def test_a_call_that_one_rank_alone_makes_does_not_blame_all_the_others(tmp_path):
+    ranks = model.layout(1, 1, 8)
+    ranks[5].program.append(ranks[5].program[-1])
+    analysis = analyse(ranks, tmp_path)
+    assert analysis.text.startswith("The odd one out is rank 5: called all_reduce #4, which most ranks never did")

@@ -2,6 +2,8 @@
 
 from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
 from hangscope._diagnose.job.members import Rank
+from hangscope._diagnose.job.places import stands_in_caller
+from hangscope._diagnose.job.stack_tree import shown_place
 from hangscope._read.job.facts import Record
 
 _OWN_FAILURES = {
@@ -48,6 +50,9 @@ def blame_absent(graph: Graph) -> list[Rank]:
         if len(guessed) > 1 or (wait.is_weak and len(known) > len(wait.waiters)):
             doubtful += known + guessed
             continue
+        if _is_extra_call(graph, wait, known):
+            found |= {rank: Blame(rank, Cause.MISMATCH, "possible", "extra", wait) for rank in wait.waiters}
+            continue
         recorded = set(wait.absent)
         for rank in known + guessed:
             is_sure = rank in recorded and not _is_inferred(wait) and len(known) <= len(graph.job.ranks) / 2
@@ -59,6 +64,13 @@ def blame_absent(graph: Graph) -> list[Rank]:
         graph.blame(blame)
     _blame_outliers_of_ras(graph)
     return [rank for rank in dict.fromkeys(doubtful) if rank not in graph.blames]
+
+
+def _is_extra_call(graph: Graph, wait: Wait, idle: list[Rank]) -> bool:
+    """A few ranks wait for most of the job, and no stack shows that all those have gone somewhere else."""
+    if len(idle) <= len(graph.job.ranks) / 2 or 3 * len(wait.waiters) > len(idle) or _may_be_in_transfer(idle[0]):
+        return False
+    return idle[0].place is None or stands_in_caller(idle[0].place, shown_place(wait.waiters[0]))
 
 
 def _idle(graph: Graph, ranks: list[Rank]) -> list[Rank]:

@@ -90,6 +90,8 @@ class Graph:
     def is_waiting(self, rank: Rank) -> bool:
         if self.waits_of.get(rank) or rank.gpu_state == "waiting" or rank.sign("waiting"):
             return True
+        if rank.sign("let-down") and not rank.facts.records:
+            return True
         if not rank.place or rank.place.activity == "host":
             return False
         if rank.place.activity != "device":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
 from hangscope._diagnose.job.members import Rank
-from hangscope._diagnose.job.places import frame_key
+from hangscope._diagnose.job.places import stands_in_caller
 from hangscope._read.job.facts import Call
 
 
@@ -68,7 +68,9 @@ def _has_loose_ends(graph: Graph) -> bool:
 
 def _is_logged(rank: Rank) -> bool:
     record = rank.facts.records.get("torch")
-    return record is not None and (not record.is_whole or rank.head("torch") is not None)
+    if record is None:
+        return rank.sign("let-down") is not None
+    return not record.is_whole or rank.head("torch") is not None
 
 
 def _grouped(ranks: list[Rank], key: Callable[[Rank], object]) -> list[list[Rank]]:
@@ -97,19 +99,13 @@ def _is_few(graph: Graph, group: list[Rank], scene: _Scene) -> bool:
         return True
     if len(group) > 2 * len(scene.others[-1]):
         return False
-    has_returned = bool(scene.waiting) and _stands_in_caller(group[0], scene.waiting[0])
+    has_returned = bool(scene.waiting) and stands_in_caller(group[0].place, scene.waiting[0].place)
     if has_returned and graph.job.missing:  # as do the ranks whose call failed when a peer died
         return False
     if 4 * len(group) <= scene.total:
         return True
     is_elsewhere = len(group) == 2 or (group[0].place is not None and not has_returned)
     return len(scene.others) == 1 and len(group) <= len(scene.waiting) and is_elsewhere
-
-
-def _stands_in_caller(rank: Rank, waiter: Rank) -> bool:
-    if not (rank.place and rank.place.own and waiter.place) or rank.place.inside:
-        return False
-    return frame_key(rank.place.own[0])[:2] in {frame_key(frame)[:2] for frame in waiter.place.own[1:]}
 
 
 def _common_wait(graph: Graph, waiting: list[Rank]) -> Wait | None:

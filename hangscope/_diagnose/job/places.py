@@ -53,6 +53,13 @@ def frame_key(frame: Frame) -> tuple[object, ...]:
     return frame.function.rpartition(".")[2], (frame.file or "").rpartition("/")[2], frame.line
 
 
+def stands_in_caller(place: Place | None, waiter: Place | None) -> bool:
+    """Whether it is directly in a function from which the waiter made its call, as if that call had returned."""
+    if not (place and place.own and waiter) or place.inside:
+        return False
+    return frame_key(place.own[0])[:2] in {frame_key(frame)[:2] for frame in waiter.own[1:]}
+
+
 def place_of(stacks: Sequence[Stack]) -> Place | None:
     python = [stack for stack in stacks if not stack.is_native]
     native = [stack for stack in stacks if stack.is_native]

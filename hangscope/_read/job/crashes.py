@@ -19,6 +19,7 @@ _CONSEQUENCE = re.compile(
     r"|TCPStore|c10d|monitoredBarrier",
     re.IGNORECASE,
 )
+_LET_DOWN = re.compile(r"gloo.*(?:Connection (?:closed|reset) by peer|Timed out waiting|Read error)")
 _SUMMARY_FIELD = re.compile(r"\s*(host|rank|exitcode)\s*: (-?[\w.-]{1,253})")
 # The watchdog aborts the victims, and the launcher terminates the rest.
 _OWN_SIGNALS = {"-9": "SIGKILL", "-11": "SIGSEGV", "-7": "SIGBUS", "-4": "SIGILL", "-8": "SIGFPE"}
@@ -51,9 +52,10 @@ class CrashReader:
         rank = stated_rank(source) if speaker.rank is None else speaker.rank
         # PyTorch puts the rank before a traceback only where nothing caught the exception.
         is_own = speaker.rank is not None and not _CONSEQUENCE.search(text)
-        if rank is None or not (gpu_error or is_own):
+        if rank is None or not (gpu_error or is_own or _LET_DOWN.search(text)):
             return False
-        sign = Sign("gpu-error", gpu_error[0], frames) if gpu_error else Sign("crashed", text[:300], frames)
+        sign = Sign("crashed" if is_own else "let-down", text[:300], frames)
+        sign = Sign("gpu-error", gpu_error[0], frames) if gpu_error else sign
         self._found.setdefault((rank, sign.kind), RankFacts([source], rank, speaker.host, speaker.pid, signs=[sign]))
         return True
 

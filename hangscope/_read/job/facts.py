@@ -76,8 +76,8 @@ class Record:
 class Sign(NamedTuple):
     """Something that a source says happened to the process."""
 
-    # dead, unresponsive, crashed, gpu-error, behind, other-operation, waiting, network, size-mismatch, watchdog-stuck,
-    # moving or hidden-lines
+    # Of a process: dead, unresponsive, crashed, gpu-error, let-down (a peer's fault failed its call), waiting, behind,
+    # other-operation, network, size-mismatch or watchdog-stuck. Of the job: moving or hidden-lines.
     kind: str
     text: str = ""
     frames: tuple[Frame, ...] = ()

@@ -8,6 +8,7 @@ from hangscope._read.job.facts import MAX_RANKS
 _RANK = re.compile(r"(?<!local)(?<!local[_-])(?<!node[_-])rank[ _=.-]?(\d{1,7})(?!\d)", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,7})(?:\.[A-Za-z][\w-]*)*$")
 _OTHER_NUMBER = re.compile(r"(?:pid|proc(?:ess)?|node|host|slurm|job|capture)[_-]?$", re.IGNORECASE)
+_TIME = re.compile(r"[_.-]?(?:\d{8,}|\d{4}-\d\d-\d\d)(?:[T_-]\d\d[:_-]?\d\d[:_-]?\d\d)?")
 _IN_BUNDLE = re.compile(r":snapshots/[^/]*$")
 
 
@@ -26,8 +27,9 @@ def numbered_rank(source: str, pid: int | None = None) -> int | None:
     if (stated := stated_rank(source)) is not None:
         return stated
     path = PurePath(source)
-    found = _LAST_NUMBER.search(path.name)
-    if found and int(found[1]) != pid and not _OTHER_NUMBER.search(path.name[: found.start()]):
+    name = _TIME.sub("", path.name)
+    found = _LAST_NUMBER.search(name)
+    if found and int(found[1]) != pid and not _OTHER_NUMBER.search(name[: found.start()]):
         return _plausible(found[1])
     folder = path.parent.name
     return _plausible(folder) if re.fullmatch(r"\d{1,7}", folder) and int(folder) != pid else None

@@ -13,7 +13,7 @@ from hangscope._read.job.facts import RankFacts, Sign
 from hangscope._read.job.mending import DOCKER_LINE, mended_lines
 from hangscope._read.job.names import numbered_rank
 from hangscope._read.job.nccl_log import NcclLogReader, nccl_facts
-from hangscope._read.job.prefixes import split_lines
+from hangscope._read.job.prefixes import Speaker, split_lines
 from hangscope._read.job.stacks import StackReader, is_py_spy_json, read_py_spy_json
 from hangscope._read.job.watchdog import WatchdogReader, watchdog_facts
 
@@ -24,9 +24,10 @@ _JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"|\[\s*\{)')
 _HINTS = ("NCCL", "dump signal", " (idle)", " (active", 'File "', "CUDA error", "exitcode", ".py:")
 _MAY_MATTER = re.compile(
     r'NCCL|[Rr]ank[ _=:#]|RANK|[Rr]ank\d+\b(?!\]:)|Thread|thread|File "|Traceback|Stack|rror|Exception|Root Cause'
-    r"|Process|exitcode|host |collective| from |\)\s*$"
+    r"|restart|REQUEUE|Process|exitcode|host |collective| from |\)\s*$"
 )
-_HIDES_RANKS = re.compile(r"\[repeated \d+x across cluster\]")
+_HIDES_RANKS = "x across cluster]"
+_RESTART = re.compile(r"will restart worker group|DUE TO JOB REQUEUE")
 
 
 class JobReader:
@@ -35,7 +36,7 @@ class JobReader:
     def __init__(self) -> None:
         self.found: list[RankFacts] = []
         self.ras_reports: list[tuple[str, str]] = []  # each with its source
-        self.watchdog, self.nccl, self.crashes = WatchdogReader(), NcclLogReader(), CrashReader()
+        self.runs: list[_Run] = []
 
     def read(self, file: BinaryIO, source: str) -> bool:
         """Whether the file is of a kind that is read here."""
@@ -85,33 +86,61 @@ class JobReader:
         return True
 
     def _read_log(self, file: BinaryIO, source: str) -> bool:
-        stacks, known = StackReader(), False
+        runs = [_Run(source)]
         ras_lines: list[str] = []
         for batch in _batches(file):
             holds_ras = ras.is_ras_text(batch) or ras.is_ras_json(batch) or 0 < len(ras_lines) < _BATCH
-            if not (holds_ras or any(hint in batch for hint in _HINTS)):
+            if not (holds_ras or any(hint in batch for hint in _HINTS) or _RESTART.search(batch)):
                 continue
-            if _HIDES_RANKS.search(batch):
-                self.found.append(RankFacts([source], signs=[Sign("hidden-lines")], is_process=False))
             lines = mended_lines(batch)
             for speaker, text in split_lines(lines if holds_ras else filter(_MAY_MATTER.search, lines)):
                 ras_lines += [text] if holds_ras else []
-                known |= (
-                    self.nccl.read(source, speaker, text)
-                    or self.watchdog.read(source, speaker, text)
-                    or self.crashes.read(source, speaker, text)
-                )
-                stacks.read(speaker, text)
-        found = stacks.facts(source)
-        self.found += found
-        return (bool(ras_lines) and self._add_ras("\n".join(ras_lines), source)) or known or bool(found)
+                if _RESTART.search(text) or runs[-1].watchdog.contradicts(speaker, text):
+                    runs = [_latest(runs), runs[-1].successor(speaker, text)]
+                runs[-1].read(speaker, text)
+        run = _latest(runs)
+        self.runs += [run] if run.is_known else []
+        self.found += (found := run.stacks.facts(source))
+        return (bool(ras_lines) and self._add_ras("\n".join(ras_lines), source)) or run.is_known or bool(found)
+
+
+class _Run:
+    """One attempt at the job. A log goes on through restarts, and what an earlier attempt did misleads."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.watchdog, self.nccl, self.crashes = WatchdogReader(), NcclLogReader(), CrashReader()
+        self.stacks = StackReader()
+        self.is_known = self.shows_trouble = self.hides_ranks = False
+
+    def read(self, speaker: Speaker, text: str) -> None:
+        self.hides_ranks |= _HIDES_RANKS in text
+        if self.nccl.read(self.source, speaker, text):
+            self.is_known = True
+        elif self.watchdog.read(self.source, speaker, text) or self.crashes.read(self.source, speaker, text):
+            self.is_known = self.shows_trouble = True
+        self.shows_trouble |= self.stacks.read(speaker, text)
+
+    def successor(self, speaker: Speaker, text: str) -> "_Run":
+        run = _Run(self.source)
+        if not _RESTART.search(text):
+            run.watchdog.take_over(self.watchdog, speaker, text)
+        return run
+
+
+def _latest(runs: list[_Run]) -> _Run:
+    return max(reversed(runs), key=lambda run: (run.shows_trouble, run.is_known))
 
 
 def facts_of(readers: list[JobReader]) -> list[RankFacts]:
     """What the files of all these readers say together. It leaves the readers as they are."""
-    found = [facts for reader in readers for facts in (*reader.found, *reader.crashes.facts())]
-    found += watchdog_facts([reader.watchdog for reader in readers])
-    found += nccl_facts([reader.nccl for reader in readers])
+    runs = [run for reader in readers for run in reader.runs]
+    found = [facts for reader in readers for facts in reader.found]
+    found += [facts for run in runs for facts in run.crashes.facts()]
+    found += watchdog_facts([run.watchdog for run in runs]) + nccl_facts([run.nccl for run in runs])
+    found += [
+        RankFacts([run.source], signs=[Sign("hidden-lines")], is_process=False) for run in runs if run.hides_ranks
+    ]
     return found + ras.read_reports([report for reader in readers for report in reader.ras_reports])
 
 

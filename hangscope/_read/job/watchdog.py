@@ -79,6 +79,23 @@ class WatchdogReader:
         _read_message(writer, tags[0], text)
         return True
 
+    def contradicts(self, speaker: Speaker, text: str) -> bool:
+        """Whether the line is of another run: it gives a rank counts that its hung self could not have come to."""
+        writer = self.writers.get(speaker.rank)
+        if not (writer and (tag := _TAG.search(text)) and (counts := _COUNTS.search(text))):
+            return False
+        group = writer.groups.get(_group_name(tag))
+        if not group or group.entered is None or group.finished is None:
+            return False
+        entered, finished = _counts(counts)
+        return entered < group.entered or (finished or 0) > max(group.entered, group.finished + 1)
+
+    def take_over(self, earlier: "WatchdogReader", speaker: Speaker, text: str) -> None:
+        """The timeout that this line speaks of came just before it, and belongs to the new run."""
+        writer, failed = earlier.writers[speaker.rank], _FAILED.search(text)
+        own = {key: each for key, each in writer.timeouts.items() if failed and key[0] == int(failed[1])}
+        self.writers[speaker.rank] = _Writer(writer.source, writer.speaker, writer.place, timeouts=own)
+
     def _writer(self, source: str, speaker: Speaker, text: str, place: int) -> _Writer:
         if stated := _RANK.findall(text):  # behind a progress bar, or a prefix that is not known
             speaker = speaker._replace(rank=int(stated[-1]))
@@ -98,13 +115,18 @@ class WatchdogReader:
 
 
 def watchdog_facts(readers: list[WatchdogReader]) -> list[RankFacts]:
-    ranked = _with_ranks([writer for reader in readers for writer in reader.writers.values()])
+    ranked = _with_ranks(_one_each([each for reader in readers for each in reader.writers.items()]))
     found = [_facts(rank, writer) for rank, writer in ranked]
     _name_untagged(found)
     _part_namesakes(found)
     for (rank, writer), facts in zip(ranked, list(found), strict=True):
         found += _lagging(facts, writer) if rank == writer.place else []
     return found
+
+
+def _one_each(writers: list[tuple[object, _Writer]]) -> list[_Writer]:
+    """A rank's messages may stand in two files, such as its own and the launcher's. The fuller counts."""
+    return list(dict(sorted(writers, key=lambda each: len(each[1].groups) + len(each[1].timeouts))).values())
 
 
 def _read_message(writer: _Writer, tag: re.Match[str], text: str) -> None:
@@ -124,13 +146,21 @@ def _read_group(
     writer: _Writer, tag: re.Match[str], failed: re.Match[str] | None, counts: re.Match[str] | None
 ) -> None:
     place = int(tag["place"])
-    name = _DEFAULT_GROUP if tag["description"] == "default_pg" else tag["name"] or tag["id"] or _DEFAULT_GROUP
-    group = writer.groups.setdefault(name, _Group(place, tag["description"]))
+    group = writer.groups.setdefault(_group_name(tag), _Group(place, tag["description"]))
     if failed and group.failed is None:
         group.failed = int(failed[1] or 0)
     if counts and group.entered is None:
-        entered, finished = (int(count) if 0 < int(count) < 2**63 else 0 for count in counts.groups())
-        group.entered, group.finished = entered, finished if finished <= entered else None
+        group.entered, group.finished = _counts(counts)
+
+
+def _group_name(tag: re.Match[str]) -> str:
+    return _DEFAULT_GROUP if tag["description"] == "default_pg" else tag["name"] or tag["id"] or _DEFAULT_GROUP
+
+
+def _counts(found: re.Match[str]) -> tuple[int, int | None]:
+    """Old releases print garbage for a count that was never set."""
+    entered, finished = (int(count) if 0 < int(count) < 2**63 else 0 for count in found.groups())
+    return entered, finished if finished <= entered else None
 
 
 def _timeout(work: re.Match[str], place: int, position: int) -> _Timeout:
