@@ -8,6 +8,7 @@ import numpy as np
 from hangscope._diagnose.causes.evidence import StuckWord
 from hangscope._diagnose.findings import CounterRun, Counters, SuspectStore
 from hangscope._diagnose.places import code_at
+from hangscope._diagnose.threads.population import Mask
 from hangscope._diagnose.threads.roster import Roster
 from hangscope._diagnose.waits.arrivals import arrivals_made
 from hangscope._diagnose.waits.waitfor import counter_addresses
@@ -41,16 +42,26 @@ def decode_counters(words: list[StuckWord]) -> Counters | None:
     stuck = {found.word.address: found for found in own if found.word.address is not None}
     if read.space != "global" or not stuck:
         return None
-    addresses = sorted({*stuck, *counter_addresses(roster, kernel, read)})
+    polled = _users(roster, kernel, read, roster.population(kernel).may_run(read))
+    # A CTA that is sent past the poll may have an index outside the array, such as -1.
+    others = (at for at in counter_addresses(roster, kernel, read) if at in polled or _is_written(words[0], at))
+    addresses = sorted({*stuck, *others})
     addresses = sorted({*addresses, *_signalled_only(first, addresses)})
     stride = int(np.gcd.reduce(np.diff(np.array(addresses, np.uint64)))) if len(addresses) > 1 else read.size
-    start, users = _start_of(first, addresses[0], stride), _resident_users(roster, kernel, read)
+    resident = roster.population(kernel).would_run(read) & roster.census.pack(~roster.has_exited[:, None])
+    start, users = _start_of(first, addresses[0], stride), _users(roster, kernel, read, resident)
     runs = []
     for key, members in groupby(addresses, lambda at: _entry(stuck.get(at, words[0]), at, users)):
         places = [(address - start.address) // stride for address in members]
         runs.append(CounterRun(places[0], places[-1], *key))
     length = (addresses[-1] - start.address) // stride + 1
     return Counters(start.address, start.base_from, start.index, stride, 8 * read.size, length, runs)
+
+
+def _is_written(stuck: StuckWord, address: int) -> bool:
+    word = stuck.word
+    writers = stuck.graph.writers.of(word.roster, word.kernel, word.poll.access, address, word.first.cta)
+    return any(writing.certain for writing in writers.writings)
 
 
 def _signalled_only(word: Word, polled: list[int]) -> set[int]:
@@ -97,11 +108,11 @@ def _entry(stuck: StuckWord, address: int, users: set[int]) -> tuple[int | None,
     return value, None, arrivals_made(writers), "in-use" if address in users else "finished"
 
 
-def _resident_users(roster: Roster, kernel: Kernel, read: Access) -> set[int]:
+def _users(roster: Roster, kernel: Kernel, read: Access, threads: Mask) -> set[int]:
+    """The addresses that these threads read."""
     population = roster.population(kernel)
     numbers, known = population.everywhere(population.value(read.address or x.ZERO))
-    users = known & roster.census.unpack(population.would_run(read)) & ~roster.has_exited[:, None]
-    return set(np.unique(numbers[users]).tolist())
+    return set(np.unique(numbers[known & roster.census.unpack(threads)]).tolist())
 
 
 def suspect_stores(words: list[StuckWord]) -> list[SuspectStore]:

@@ -21,7 +21,7 @@ _MOST_NOTES, _MOST_LINES = 8, 32
 def loop_notes(roster: Roster, outcome: Outcome) -> list[LoopNote]:
     """For the threads that were run on, and neither left their loop nor were seen to repeat."""
     notes: dict[Loop, LoopNote] = {}
-    for party in (party for party in roster.parties if party.state is State.RUNNING and not party.gives_up):
+    for party in (party for party in roster.parties if party.state is State.RUNNING):
         position, fate = party.position, outcome.fate_of(party)
         loop, reason = position and position.block.loop, fate and _reason(party, fate)
         if not position or not loop or not reason:
@@ -38,6 +38,8 @@ def loop_notes(roster: Roster, outcome: Outcome) -> list[LoopNote]:
 def _reason(party: Party, fate: Fate) -> str | None:
     if party.spin and may_be_stale(party.spin):
         return "weak-load"
+    if party.gives_up:
+        return "budget" if party.spin and party.spin.loop.parent and not party.gets_out else None
     if party.threads & fate.looping:
         return "budget"
     return "unknown" if party.threads & fate.lost else None

@@ -47,8 +47,10 @@ class Evaluator:
         return other
 
     def integer(self, node: Expr) -> int | None:
-        value = self.value(node)
-        return int(value.number) if value.known else None
+        """None if it is unknown, or differs between the threads or supposed values."""
+        number, known = self.value(node)
+        is_single = known is True or (not np.ndim(known) and known)
+        return int(number) if is_single and (type(number) is int or not np.ndim(number)) else None
 
     def value(self, node: Expr) -> Value:
         found = self._values.get(node)

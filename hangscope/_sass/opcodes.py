@@ -52,6 +52,7 @@ OPCODES = {
     **_each("NOP PREEXIT R2B SETCTAID USETSHMSZ WARPGROUP YIELD", Opcode(has_result=False)),
 }
 COMPUTES = Opcode()
+ARRIVE_LATER = frozenset({"ARRIVES", "UTCBAR"})  # the others that `arrive` only count bytes
 
 
 def effects_of(instruction: Instruction) -> Opcode:

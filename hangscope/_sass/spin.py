@@ -51,6 +51,11 @@ class SpinLoop:
         """It gives up after some tries and carries on, so it cannot hang."""
         return bool(self.bound and self.bound.unit == "turns" and not self.bound.traps)
 
+    @property
+    def is_retried_if_it_fails(self) -> bool:
+        """Or may be: it is counted, and lies in another loop."""
+        return self.is_counted and self.loop.parent is not None
+
 
 def find_spin_loops(program: Program) -> list[SpinLoop]:
     by_block: dict[Block, list[Access]] = {}

@@ -6,24 +6,11 @@ import stage
 from accuracy.scoring import findings_at_instants, finishing_cases, judge, judge_variant
 
 INSTANTS_OF_A_CASE = 6
-# The diagnosis still gets these wrong, though it does not call them proven.
-KNOWN_MISSES = {
-    "row-below-unsolved",
-    "neither-ready-nor-failed",
-    "operation-does-not-notify",
-    "solvers-wait-for-each-other",
-    "trap-in-half-an-hour",
-    "timeout-retried-forever",
-}
-CRASHES = {("shutdown-forgotten", 120, "-O3")}
 
 
-@pytest.mark.parametrize(
-    ("name", "sm", "opt"), [found for found in stage.variants("hard", "unseen") if found not in CRASHES]
-)
+@pytest.mark.parametrize(("name", "sm", "opt"), stage.variants("hard", "unseen"))
 def test_the_cause_is_right_and_no_surer_than_it_may_be(name, sm, opt):
-    miss = judge_variant(name, sm, opt)
-    assert miss is None or (name in KNOWN_MISSES and not miss.is_wrongly_proven), miss
+    assert judge_variant(name, sm, opt) is None
 
 
 @pytest.mark.parametrize("name", finishing_cases(*stage.COLLECTIONS))

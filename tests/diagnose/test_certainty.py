@@ -20,7 +20,8 @@ LACKS = {
     "nan-relax": [],
     "consumers-left": [],
     "tensorrt-no-memory": ["value-in-memory"],
-    "system-lock-left": ["no-outside-writer"],
+    "system-lock-left": ["no-outside-writer", "debtor-known"],
+    "ticket-row-incomplete": ["debtor-known"],
     "victim-kernel": ["no-outside-writer"],  # its producer has a system fence
     "bytes-owed": ["no-copy-in-flight"],
     "arrives-twice": ["sync-state-known"],

@@ -27,6 +27,12 @@ def test_a_search_of_a_full_table_is_endless(capture, kernel, threads, sm):
     assert "no empty slot" in text_of(snapshot)
 
 
+def test_one_warp_that_is_seen_to_repeat_stands_for_those_that_outlast_the_budget(capture):
+    snapshot = capture("insert", 4, 64, STATE, 511, OUT, state=words(*range(1, 513)), rounds=3)
+    (finding,) = findings_of(snapshot)
+    assert (finding["cause"], finding["certainty"], len(finding["ctas"])) == ("endless-loop", "likely", 4)
+
+
 @pytest.mark.parametrize("kernel", ["insert", "look_up"])
 def test_a_search_of_a_table_with_one_free_slot_is_not(capture, kernel):
     snapshot = capture(kernel, 1, 1, STATE, 1023, OUT, state=words(*range(1, 1025)), rounds=2)

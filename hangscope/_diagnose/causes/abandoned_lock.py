@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from hangscope._diagnose.causes.evidence import Root, Rule, StuckWord, Verdict
 from hangscope._diagnose.causes.poll_facts import PollFacts, poll_facts
-from hangscope._diagnose.policy import Cause
+from hangscope._diagnose.certainty import lacking
+from hangscope._diagnose.policy import Cause, Premise
 from hangscope._diagnose.threads.party import Party, State
+from hangscope._diagnose.threads.roster import EXITED
 from hangscope._diagnose.waits.word import parties_of
 from hangscope._diagnose.waits.writers import Writing
 
@@ -22,7 +24,11 @@ def _judge(stuck: StuckWord) -> Verdict | None:
     releases = ((writing, party) for writing, chosen in word.rescuers for party in parties_of(writing, chosen))
     if not word.is_lock or any(_may_hold(stuck, *release) for release in releases):
         return None
-    return Verdict(stuck.lacks_for_absence)
+    # With no taker gone, it was held at launch: perhaps by another kernel, which will yet release it.
+    has_left = (
+        any((writing.status == EXITED).any() for writing in word.writers.writings) or word.roster.has_exited.any()
+    )
+    return Verdict(stuck.lacks_for_absence | lacking({Premise.DEBTOR_KNOWN: has_left}))
 
 
 def _may_hold(stuck: StuckWord, release: Writing, party: Party) -> bool:

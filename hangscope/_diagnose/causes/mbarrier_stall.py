@@ -16,6 +16,7 @@ from hangscope._sass import abi
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.mbarrier import FIRST_ARCHITECTURE, Mbarrier, decode_mbarrier
+from hangscope._sass.opcodes import ARRIVE_LATER
 from hangscope._snapshot.model import Dim3, flatten
 
 _MOST_LISTED = 16
@@ -76,10 +77,17 @@ def _judge(stuck: StuckWord) -> Verdict | None:
     state, blames = _state(stuck.word), _stuck_arrivers(stuck)
     premises = {
         Premise.VALUE_POLLED: state,
-        Premise.NO_COPY_IN_FLIGHT: not state or (state.pending_arrivals and not state.pending_bytes),
+        Premise.NO_COPY_IN_FLIGHT: not state or not _may_be_in_flight(stuck.word, state),
         Premise.DEBTOR_KNOWN: not blames,
     }
     return Verdict(lacking(premises), blames)
+
+
+def _may_be_in_flight(word: Word, state: Mbarrier) -> bool:
+    """Bytes come from a copy, and the arrival of a commit or of cp.async comes after its thread has gone on."""
+    arrivals = (writing for writing in word.writers.writings if _aims_at(word, writing))
+    opcodes = {writing.kernel.instruction(writing.access.site).opcode for writing in arrivals}
+    return bool(state.pending_bytes or not state.pending_arrivals or opcodes & ARRIVE_LATER)
 
 
 def _stuck_arrivers(stuck: StuckWord) -> list[Party]:

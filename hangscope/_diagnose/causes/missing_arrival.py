@@ -27,11 +27,17 @@ def _judge(stuck: StuckWord) -> Verdict | None:
     has_debtor = bool(arrivals.owed_exited or _passed_by(tally)) and out_of_reach
     if not has_debtor and _has_another_explanation(stuck, tally):
         return None
-    premises = {Premise.COUNT_ADDS_UP: tally.adds_up, Premise.DEBTOR_KNOWN: has_debtor}
-    # Where the launch neither explains the count nor makes enough increments, another launch may well share it.
-    return Verdict(
-        stuck.lacks_for_absence | lacking(premises | {Premise.NO_OUTSIDE_WRITER: has_debtor or tally.adds_up})
-    )
+    premises = {Premise.COUNT_ADDS_UP: tally.adds_up, Premise.DEBTOR_KNOWN: has_debtor and _owe_it_all(tally)}
+    # Where the launch neither explains a rising count nor makes enough increments, another may well share it.
+    is_own = has_debtor or tally.adds_up or tally.direction < 0
+    return Verdict(stuck.lacks_for_absence | lacking(premises | {Premise.NO_OUTSIDE_WRITER: is_own}))
+
+
+def _owe_it_all(tally: Tally) -> bool:
+    """Otherwise the rest is due from elsewhere, and the waiters may know that."""
+    arrivals = tally.arrivals
+    is_enough = not arrivals.exact or arrivals.owed_by_exited + arrivals.could_still_come >= (tally.short or 0)
+    return all(writing.certain for writing in tally.increments) and (is_enough or bool(_passed_by(tally)))
 
 
 def _has_another_explanation(stuck: StuckWord, tally: Tally) -> bool:

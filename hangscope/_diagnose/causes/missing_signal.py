@@ -10,8 +10,12 @@ from hangscope._diagnose.places import code_at
 from hangscope._diagnose.policy import Cause, Premise
 from hangscope._diagnose.threads.party import Party
 from hangscope._diagnose.threads.roster import EXITED
-from hangscope._diagnose.waits.writers import Writing
+from hangscope._diagnose.waits.graph import Node
+from hangscope._diagnose.waits.word import Word, parties_of
+from hangscope._diagnose.waits.writers import Gap, Writing
+from hangscope._sass import abi
 from hangscope._sass import expression as x
+from hangscope._sass.kernel import Kernel
 from hangscope._snapshot.model import Dim3, set_bits
 
 _MOST_LISTED = 16
@@ -25,6 +29,7 @@ class MissingSignal(PollFacts):
     passed_by: list[Dim3]
     stores: list[Code]
     ticket: bool
+    behind_a_call: bool  # `stores` are then calls that were not followed
 
 
 def _judge(stuck: StuckWord) -> Verdict | None:
@@ -34,7 +39,7 @@ def _judge(stuck: StuckWord) -> Verdict | None:
         return Verdict(frozenset({Premise.DEBTOR_KNOWN}), owing) if owing else None
     signals = _signals(stuck)
     if not signals:
-        return None
+        return Verdict(frozenset({Premise.DEBTOR_KNOWN, Premise.NO_OUTSIDE_WRITER})) if _hidden_signals(stuck) else None
     blames = [] if stuck.exited_signallers or _may_have_left(stuck, signals) else _waiting_elsewhere(stuck)
     is_exact = all(writing.certain for writing in signals) and word.reading.goal.is_met_by(0) is not None
     has_debtor = is_exact and any(word.helpful(writing).any() for writing in signals)
@@ -42,16 +47,52 @@ def _judge(stuck: StuckWord) -> Verdict | None:
 
 
 def _signals(stuck: StuckWord) -> list[Writing]:
-    """A store of the CTA's own number counts even if no launched CTA has the awaited one."""
+    """Writes that would end the wait, by others than its waiters; or of the CTA's own number, whatever that is."""
     word, roster = stuck.word, stuck.word.roster
     own = (polling for polling in word.pollings if polling.lane.launch is roster.launch)
     pollers = [roster.flat(polling.cta, thread) for polling in own for thread in set_bits(polling.threads)]
+
+    def is_signal(writing: Writing) -> bool:
+        helpers = set(writing.threads[word.helpful(writing)].tolist())
+        by_others = helpers.difference(pollers if writing.roster is roster else ())
+        return bool(by_others or (writing.access.value or x.ZERO).flags & x.CTA)
+
+    return list(filter(is_signal, word.writers.writings if _closes_a_cycle(stuck) else stuck.own_writings))
+
+
+def _closes_a_cycle(stuck: StuckWord) -> bool:
+    """Another grid would write the word, and waits in its turn for one of those that wait here."""
+    word = stuck.word
+    pending: list[Node] = [party for party in _certain_rescuers(word) if party.launch is not word.roster.launch]
+    seen = set(pending)
+    for node in pending:
+        onward = _certain_rescuers(node) if isinstance(node, Word) else stuck.graph.held_by(node)
+        pending += (other for other in onward if other not in seen)
+        seen.update(onward)
+    return word in seen
+
+
+def _certain_rescuers(word: Word) -> list[Party]:
+    return [party for writing, chosen in word.rescuers if writing.certain for party in parties_of(writing, chosen)]
+
+
+def _hidden_signals(stuck: StuckWord) -> list[Gap]:
+    """Calls through a pointer that are handed the word's own pointer, by threads that have since exited."""
+    word, roster = stuck.word, stuck.word.roster
+    bases, exited = word.kernel.parts(word.poll.address).bases, roster.mask_of(EXITED)
+    calls = (
+        gap for gap in word.writers.gaps if gap.kind == "call" and gap.roster is roster and gap.kernel is word.kernel
+    )
     return [
-        writing
-        for writing in stuck.own_writings
-        if (writing.access.value or x.ZERO).flags & x.CTA
-        or not set(writing.threads[word.helpful(writing)]) <= {*pollers}
+        call
+        for call in calls
+        if (roster.population(word.kernel).ever.at(call.site) & exited).any()
+        and not bases.isdisjoint(x.walk(*_arguments(word.kernel, call.site), into=lambda node: node.op != "load"))
     ]
+
+
+def _arguments(kernel: Kernel, site: int) -> list[x.Expr]:
+    return [value for name, value in kernel.operands_at(site).state.items() if name in abi.ARGUMENTS]
 
 
 def _may_have_left(stuck: StuckWord, signals: list[Writing]) -> bool:
@@ -71,14 +112,16 @@ def _waiting_elsewhere(stuck: StuckWord) -> list[Party]:
 
 def _facts(root: Root) -> MissingSignal:
     first = root.words[0]
-    sites = list(dict.fromkeys((writing.kernel, writing.access.site) for writing in _signals(first)))
+    sites = list(dict.fromkeys((at.roster.launch, at.kernel, at.access.site) for at in _signals(first)))
+    sites = sites or [(root.launch, first.word.kernel, call.site) for call in _hidden_signals(first)]
     return MissingSignal(
         **vars(poll_facts(root)),
         exited=in_launch_order(
             root, (cta for stuck in root.words if not stuck.shortfall for cta in stuck.exited_signallers)
         ),
         passed_by=[],
-        stores=[code_at(root.launch, *site) for site in sites[:_MOST_LISTED]],
+        stores=[code_at(*site) for site in sites[:_MOST_LISTED]],
+        behind_a_call=not first.shortfall and not _signals(first),
         ticket=first.word.is_ticket,
     )
 

@@ -83,7 +83,9 @@ class Transfer:
         columns = numbers_of(self.lanes), self._known_places(access), self._values(access), compared
         for lane, place, value, expected in zip(*columns, strict=True):
             old = None if access.operation == "FLOAT" else self.warp.read(self.step, 1 << lane, *place, access.size)
-            self.warp.write(self.step, *place, access.size, self._updated(access, old, value, expected))
+            new = self._updated(access, old, value, expected)
+            if new is None or new != old:
+                self.warp.write(self.step, *place, access.size, new)
             found.append(old)
         return self._as_results(access, found)
 

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from hangscope._diagnose.launch import Launch
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
-from hangscope._sass.arithmetic import MASK32
 from hangscope._sass.evaluate import UNKNOWN, Evaluator, Value
 from hangscope._sass.expression import Expr
 from hangscope._sass.flow import Block
@@ -144,20 +143,6 @@ class Population(Evaluator):
     def would_run(self, access: Access) -> Mask:
         """Those whose part it is, had their CTA's index or input not sent it another way."""
         return self._by_role.at(access.site) & self._may_hold_in_some_cta(access.guard) | self.may_run(access)
-
-    def would_use(self, read: Access) -> Mask:
-        """As `would_run`, less any CTA that is sent another way since its index would fall outside the array."""
-        census, runs = self.census, self.census.unpack(self.may_run(read))
-        numbers, known = self.everywhere(self.value(read.address or x.ZERO))
-        used = numbers[runs & known]
-        if not len(used):
-            return self.would_run(read)
-        reach = np.uint64(max(int(np.ptp(used)), read.size) * len(census.ctas))
-        bases = [self.value(base) for base in self.kernel.parts(read.address or x.ZERO).bases]
-        inside = (numbers + reach >= used.min()) & (numbers <= used.max() + reach)
-        for base in (base for base in bases if len(bases) == 1 and np.all(base.known)):
-            inside &= (numbers - base.number) & MASK32 <= MASK32 >> 1
-        return self.would_run(read) & census.pack(inside | runs)
 
     @cached_property
     def _by_role(self) -> Reach:

@@ -167,6 +167,27 @@ def _first_met(kernel: Kernel, start: Block, rest: range, sites: frozenset[int])
         seen.update(onward)
 
 
+def take_turns(first: Party, second: Party) -> bool:
+    """Each waits at a named barrier, and arrives on the other's once between any two of its own waits.
+
+    `second` also does so before its first wait. Then they cannot both be held: one has just been let go.
+    """
+    (kernel, site), (other_kernel, other_site) = _waits_at(first), _waits_at(second)
+    if kernel is not other_kernel or first.barrier_id == second.barrier_id:
+        return False
+    hands_over = _arrives_before(kernel, site, second.barrier_id, may_start_there=True)
+    return hands_over and _arrives_before(kernel, other_site, first.barrier_id, may_start_there=False)
+
+
+def _arrives_before(kernel: Kernel, wait: int, number: int | None, may_start_there: bool) -> bool:
+    arrivals = frozenset(at for at in barrier_sites(kernel, number) if only_arrives(kernel.instruction(at)))
+    sites = arrivals | {wait}
+    last = _nearest(kernel, wait, sites)[0] - ({None} if may_start_there else set())
+    if not last or not last <= arrivals or any(kernel.instruction(at).guard for at in arrivals):
+        return False
+    return all(arrivals.isdisjoint(_nearest(kernel, at, sites)[0]) for at in arrivals & last)
+
+
 def has_arrived_at_cluster(position: Position | None) -> bool:
     """It is between its arrival at the cluster barrier and its wait there."""
     if not position:

@@ -37,8 +37,8 @@ def sort_out(roster: Roster, outcome: Outcome, reader: PollReader) -> tuple[Rost
         for cta, mates in roster.by_cta.items()
         for pair in _CtaSorter(roster, reader, mates, outcome.fates.get((roster.launch.number, cta))).sort()
     ]
-    models = _models([party for party, _ in found if outcome.fate_of(party) and not party.spin])
-    found = [_like_its_model(*pair, models) if models and not outcome.fate_of(pair[0]) else pair for pair in found]
+    models = _models(found, outcome)
+    found = [_like_its_model(*pair, models) if models and _is_open(pair[0], outcome) else pair for pair in found]
     parties = (part for party, _ in found for part in (party.by_warp() if _is_several_warps(party) else [party]))
     return roster.with_parties(parties), {party: waiting for party, waiting in found if waiting}
 
@@ -47,11 +47,22 @@ def _is_several_warps(party: Party) -> bool:
     return party.state is State.WARP_SYNC and len(party.warps) > 1
 
 
-def _models(run: list[Party]) -> dict[Loop, Party]:
-    """For each loop in which all the threads that were run are stuck, one of them."""
-    models = {party.loop: party for party in run if party.loop}
-    others = {loop for party in run if party.position and not party.loop for loop in loops_around(party.position.block)}
-    return {loop: party for loop, party in models.items() if loop not in others}
+def _is_open(party: Party, outcome: Outcome) -> bool:
+    """It was not run, or still went round its loop when the budget ended."""
+    fate = outcome.fate_of(party)
+    return not fate or not party.threads & ~fate.looping
+
+
+def _models(found: list[tuple[Party, Waiting | None]], outcome: Outcome) -> dict[Loop, Party]:
+    """For each loop in which all the threads that were run to an end repeat, one of them.
+
+    Only where memory leads them round: threads that compute by themselves say nothing of each other.
+    """
+    run = [(party, waiting) for party, waiting in found if not _is_open(party, outcome) and not party.spin]
+    reading = (party for party, waiting in run if waiting and (waiting.pollings or waiting.ways_out))
+    left = (party.position.block for party, _ in run if party.position and not party.loop)
+    others = {loop for block in left for loop in loops_around(block)}
+    return {party.loop: party for party in reading if party.loop and party.loop not in others}
 
 
 def _like_its_model(party: Party, waiting: Waiting | None, models: dict[Loop, Party]) -> tuple[Party, Waiting | None]:

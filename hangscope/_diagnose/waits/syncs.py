@@ -6,7 +6,7 @@ from functools import cached_property
 from hangscope._diagnose.forward.machine import primary_of
 from hangscope._diagnose.threads.party import FULL_WARP, Party, State, warp_mask
 from hangscope._diagnose.threads.roster import Roster
-from hangscope._diagnose.threads.standing import barrier_sites, has_arrived_at_cluster, must_converge
+from hangscope._diagnose.threads.standing import barrier_sites, has_arrived_at_cluster, must_converge, take_turns
 from hangscope._diagnose.waits.graph import Need, Node
 from hangscope._sass.kernel import Kernel
 from hangscope._sass.opcodes import only_arrives
@@ -82,7 +82,7 @@ class Barrier(Need):
         if len(self.warps_wholly_in(self.waiting + coming)) * WARP_SIZE >= self.count:
             return True
         # A warp that only arrived leaves no trace, so any that may still come could be the last.
-        return bool(self.has_arrivals and coming) or self._has_just_completed
+        return bool(self.has_arrivals and coming) or self._has_just_completed or self._has_its_turn
 
     @property
     def has_arrivals(self) -> bool:
@@ -108,6 +108,14 @@ class Barrier(Need):
             here = (party for party in self.waiting if party.position and party.position.sync_site == site)
             arrivals += len({warp for party in here for warp in party.warps}.union(passed.nonzero()[0].tolist()))
         return arrivals * WARP_SIZE % self.count == 0
+
+    @cached_property
+    def _has_its_turn(self) -> bool:
+        """All that it lacks are warps that pass a buffer back and forth with its waiters."""
+        held = [mate for mate in self.owing if mate.state is State.BARRIER]
+        if not held or not self.in_a_loop or len(self.warps_wholly_in(self.waiting + held)) * WARP_SIZE != self.count:
+            return False
+        return all(mate.barrier_count == self.count and take_turns(self.waiting[0], mate) for mate in held)
 
     def _may_arrive(self, mate: Party) -> bool:
         position = mate.position

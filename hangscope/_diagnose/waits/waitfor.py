@@ -77,7 +77,7 @@ def counter_addresses(roster: Roster, kernel: Kernel, read: Access) -> list[int]
     """Every word that some thread of the grid uses through this instruction."""
     population = roster.population(kernel)
     numbers, known = population.everywhere(population.value(read.address or x.ZERO))
-    addresses = np.unique(numbers[known & roster.census.unpack(population.would_use(read))])
+    addresses = np.unique(numbers[known & roster.census.unpack(population.would_run(read))])
     return addresses.tolist() if len(addresses) <= _MAX_COUNTERS else []
 
 
