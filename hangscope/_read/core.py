@@ -3,6 +3,7 @@
 import mmap
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import cache
 from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
@@ -18,6 +19,7 @@ from hangscope._snapshot.model import WARP_SIZE, Cta, Device, Dim3, Grid, LaneGr
 from hangscope._snapshot.module import MAX_MODULE_BYTES, Module
 
 _LEAST_MAPPED_BYTES = 16 * 2**20
+_MOST_REGISTERS = 256
 
 
 class _Row(NamedTuple):
@@ -31,6 +33,11 @@ class _Warp(NamedTuple):
     place: _Row
     lane_table: int
     error_pc: int | None
+
+
+@cache
+def _register_names(prefix: str) -> list[str]:
+    return [f"{prefix}{number}" for number in range(_MOST_REGISTERS)]
 
 
 def read_core(file: BinaryIO) -> Snapshot:
@@ -219,9 +226,9 @@ class _Reader:
         found: Registers = {}
         for prefix, kind, place in files:
             section = self.core.child(kind, *place)
-            data = b"" if section is None else self.core.data(section, 1024)
+            data = b"" if section is None else self.core.data(section, 4 * _MOST_REGISTERS)
             found.update(
-                (f"{prefix}{n}", value) for n, value in enumerate(np.frombuffer(data, "<u4", len(data) // 4).tolist())
+                zip(_register_names(prefix), np.frombuffer(data, "<u4", len(data) // 4).tolist(), strict=False)
             )
         return found
 
