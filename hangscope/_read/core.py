@@ -4,7 +4,7 @@ import mmap
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -143,14 +143,14 @@ class _Reader:
                     break
         return self._modules.get(handle)
 
-    def _image(self, section: int) -> bytes:
+    def _image(self, section: int) -> bytes | memoryview:
         """A large one is mapped: NCCL's has 100 MB, of which a diagnosis reads a few."""
         _, offset, size = self.core.span(section)
         if size < _LEAST_MAPPED_BYTES:
             return self.core.data(section)
         before = offset % mmap.ALLOCATIONGRANULARITY
         mapped = mmap.mmap(self._file.fileno(), before + size, access=mmap.ACCESS_READ, offset=offset - before)
-        return cast("bytes", memoryview(mapped)[before:])
+        return memoryview(mapped)[before:]
 
     def _add_cta(self, number: int, cta: Cta, place: _Row) -> Iterator[_Warp]:
         grid = self.snapshot.grids[number]

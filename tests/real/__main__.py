@@ -1,6 +1,7 @@
 """Stages cases of real library code, and checks hangscope's report of each against its answer."""
 
 import argparse
+import gc
 import json
 import shutil
 import sys
@@ -21,6 +22,7 @@ def main():
     chosen = {name: case for name, case in every if any(fnmatch(name, pattern) for pattern in arguments.patterns)}
     if arguments.patterns and not chosen:
         parser.error(f"no case matches; there are {', '.join(CASES)} and release-VERSION-*")
+    gc.set_threshold(100_000)  # as the command does
     faults = []
     for name, case in (chosen or CASES).items():
         folder = arguments.keep or Path(tempfile.mkdtemp())

@@ -79,6 +79,7 @@ CASES = {
     "nccl-tree-healthy": partial(healthy_rank, Job("LL", algorithm="TREE", **PAIR), 0),
     "nccl-send-receive-healthy": partial(healthy_rank, Job("Simple", "SendRecv", **THREE), 1),
     "ring": partial(whole_ring, Job("Simple", ring=(0, 1, 2)), 1),
+    "ring-ll": partial(whole_ring, Job("LL", "AllGather", ring=(0, 2, 1), channels=1), 2),
     "triton-short-copy": partial(short_copy, Matmul(sm=90), 1, 11),
     "triton-specialised-short-copy": partial(short_copy, SPECIALISED, 1, 11),
     "triton-specialised-tensor-memory": partial(refused_allocation, SPECIALISED, "tcgen05.alloc"),
@@ -107,6 +108,12 @@ CASES = {
     "grid-sync-healthy": partial(healthy, grid_sync(5), 4),
     **dict(pipelines(90)),
     **dict(pipelines(100)),
+}  # fmt: skip
+# Each further function of NCCL takes seconds to analyse, so the suite leaves these to `python -m real`.
+SLOW = {
+    "nccl-all-gather-simple", "nccl-reduce-scatter", "nccl-tree-simple", "nccl-send-receive", "ring",
+    "nccl-simple-healthy", "nccl-ll-healthy", "nccl-reduce-scatter-healthy", "nccl-tree-healthy",
+    "nccl-send-receive-healthy",
 }  # fmt: skip
 
 

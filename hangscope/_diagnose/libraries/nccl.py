@@ -27,28 +27,36 @@ class _CtaReading:
 
 def restate(snapshot: Snapshot, kernel: KernelState, findings: list[Finding]) -> list[Finding]:
     """One grid's findings, with those that wait on NCCL's connections made into one."""
-    polling = [finding for finding in findings if any(_is_global(wait) for wait in finding.waits)]
+    polling = [finding for finding in findings if any(map(_is_global, finding.waits))]
     if not polling:
         return findings
-    polls: dict[Dim3, list[Wait]] = defaultdict(list)
-    for wait in (wait for finding in polling for wait in finding.waits if _is_global(wait)):
-        polls[wait.cta].append(wait)
-    grid, ctas = polling[0].grid, sorted(polls)
-    operation = _operation(kernel, ctas[0])
-    readings = [_read_cta(snapshot, Space("shared", grid, cta=cta), kernel, polls[cta]) for cta in ctas]
-    known = [reading for reading in readings if reading.problem != "no-layout"]
-    if not known or operation.algorithm == "symmetric":
+    polls = _polls_by_cta(polling)
+    operation = _operation(kernel, min(polls))
+    grid = polling[0].grid
+    readings = [_read_cta(snapshot, Space("shared", grid, cta=cta), kernel, polls[cta]) for cta in sorted(polls)]
+    if operation.algorithm == "symmetric" or all(reading.problem == "no-layout" for reading in readings):
         state = NcclState(*operation, problem="no-layout")
         return [replace(finding, nccl=state) if finding in polling else finding for finding in findings]
-    lead = next((finding for finding in polling if finding.cause == "external-wait"), polling[0])
-    merged = replace(
+    return [_merged(polling, operation, readings), *(finding for finding in findings if finding not in polling)]
+
+
+def _polls_by_cta(findings: list[Finding]) -> dict[Dim3, list[Wait]]:
+    polls: dict[Dim3, list[Wait]] = defaultdict(list)
+    for finding in findings:
+        for wait in filter(_is_global, finding.waits):
+            polls[wait.cta].append(wait)
+    return polls
+
+
+def _merged(findings: list[Finding], operation: Operation, readings: list[_CtaReading]) -> Finding:
+    lead = next((finding for finding in findings if finding.cause == Cause.EXTERNAL_WAIT), findings[0])
+    return replace(
         _as_external_wait(lead),
-        ctas=sorted({cta for finding in polling for cta in finding.ctas}),
+        ctas=sorted({cta for finding in findings for cta in finding.ctas}),
         waits=[poll for reading in readings for poll in reading.polls],
         counters=None,
         nccl=_state(operation, readings),
     )
-    return [merged, *(finding for finding in findings if finding not in polling)]
 
 
 def _is_global(wait: Wait) -> bool:
@@ -57,7 +65,7 @@ def _is_global(wait: Wait) -> bool:
 
 def _as_external_wait(finding: Finding) -> Finding:
     """Only the peer or its proxy writes a connection's polled words, whatever stores the code seems to hold."""
-    if finding.cause == "external-wait":
+    if finding.cause == Cause.EXTERNAL_WAIT:
         return finding
     lacks = in_order({*finding.lacks, Premise.NO_OUTSIDE_WRITER} - {Premise.OWN_CAUSE})
     external = replace(finding, cause=Cause.EXTERNAL_WAIT, certainty=certainty_of(lacks), lacks=lacks)
