@@ -59,7 +59,7 @@ NCCL_FUNCTIONS = [
     "ncclDevFunc_AllReduce_Sum_bf16_RING_SIMPLEv",
     "ncclDevFunc_AllReduce_Sum_f32_NVLS_SIMPLEv",
     "ncclDevFunc_SendRecvv",
-    "ncclDevKernel_AllReduce_Sum_f32_RING_LL24",
+    "ncclDevKernel_SendRecv24",
 ]
 # For each family, parts of the names of the kernels that wait, by their source.
 WAITING_KERNELS = {
