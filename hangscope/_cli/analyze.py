@@ -45,6 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     opener = partial(_through_cuda_gdb, arguments.cuda_gdb) if arguments.via == "cuda-gdb" else None
     inputs = Inputs(arguments.paths, opener)
     captures = _keeping(inputs, to_save) if arguments.save else inputs
+    captures = _minding_kernel_log(captures, arguments.kernel_log) if arguments.kernel_log else captures
     try:
         return report(arguments, captures, unreadable=inputs.unreadable, are_ranks=inputs.are_ranks, facts=inputs.facts)
     finally:
@@ -52,6 +53,15 @@ def run(arguments: argparse.Namespace) -> int:
             with keeping_earlier(arguments.save, say):
                 save_snapshot(snapshot, arguments.save)
             print(f"Saved {printable(arguments.save)}", file=sys.stderr)
+
+
+def _minding_kernel_log(captures: Iterable[tuple[str, "Snapshot"]], log: Path) -> Iterator[tuple[str, "Snapshot"]]:
+    is_used = False
+    for capture in captures:
+        is_used = True
+        yield capture
+    if not is_used:
+        say(f"--kernel-log applies to GPU captures, and there is none. `hangscope xid {log}` reads that log.")
 
 
 def _keeping(captures: Iterable[tuple[str, "Snapshot"]], kept: list["Snapshot"]) -> Iterator[tuple[str, "Snapshot"]]:

@@ -13,7 +13,7 @@ import pytest
 import stage
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toolchain import HANGSCOPE, hangscope_json
+from toolchain import HANGSCOPE, hangscope, hangscope_json
 
 from hangscope import HangscopeError, diagnose, open_dump
 from hangscope._read.job.flight_recorder import MAX_BYTES, load_dump
@@ -40,6 +40,11 @@ def test_a_core_can_come_down_a_pipe():
     core = stage.core("tensorrt", 89).read_bytes()
     result = subprocess.run([*HANGSCOPE, "analyze", "-"], input=core, capture_output=True, check=True)
     assert result.stdout.startswith(b"Lost increment")
+
+
+def test_a_kernel_log_with_no_capture_to_relate_it_to_is_not_ignored_in_silence(gloo, tmp_path):
+    (tmp_path / "kern.log").write_text("NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.\n")
+    assert "hangscope xid" in hangscope("analyze", gloo / "stuck-5", "--kernel-log", tmp_path / "kern.log").stderr
 
 
 def test_the_api_takes_what_the_command_does(gloo):

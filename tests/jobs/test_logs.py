@@ -227,7 +227,8 @@ def test_only_the_last_run_in_a_log_counts(log, marker, order):
     for guilty, ranks in runs:
         ranks[guilty].stops_at = len(ranks[guilty].program) - 1
     first, last = (model.watchdog_log(model.run(ranks)) for _, ranks in runs)
-    assert log(traceback(1, "ValueError: bad shard") + first + marker + last).named == [runs[1][0]]
+    analysis = log(traceback(1, "ValueError: bad shard") + first + marker + last)
+    assert analysis.named == [runs[1][0]] and "holds several runs" in analysis.text
     assert log(first + marker + "step 1\n").named == [runs[0][0]]
 
 

@@ -172,3 +172,69 @@ def test_a_call_that_one_rank_alone_makes_does_not_blame_all_the_others(tmp_path
     ranks[5].program.append(ranks[5].program[-1])
     analysis = analyse(ranks, tmp_path)
     assert analysis.text.startswith("The odd one out is rank 5: called all_reduce #4, which most ranks never did")
+
+
+def dumps_of(ranks, *, days_ago=0):
+    dumps = {rank.number: model.dump(rank) for rank in model.run(ranks)}
+    for entry in (entry for dump in dumps.values() for entry in dump["entries"]):
+        entry["time_created_ns"] -= days_ago * 86_400 * 10**9
+    return {f"trace_{rank}": pickle.dumps(dump) for rank, dump in dumps.items()}
+
+
+@pytest.mark.parametrize(
+    ("size", "days_ago", "left", "cause"), [(8, 7, [5], "silent"), (16, 0, [9, 11], "not-entered")]
+)
+def test_dumps_that_an_earlier_job_left_are_set_aside_and_named(files, size, days_ago, left, cause):
+    earlier, ranks = model.layout(1, 1, size, steps=2), model.layout(1, 1, 8)
+    earlier[-5].stops_at, ranks[5].stops_at = 2, 4
+    old = dumps_of(earlier, days_ago=days_ago)
+    analysis = files(dumps_of(ranks) | {f"trace_{rank}": old[f"trace_{rank}"] for rank in left})
+    assert [(each["rank"], each["cause"]) for each in analysis.suspects] == [(5, cause)]
+    assert all(f"trace_{rank}" in analysis.text.partition("Set aside")[2] for rank in left)
+
+
+def test_an_error_does_not_make_a_rank_dead_that_its_dump_shows_waiting(files):
+    ranks = model.layout(1, 1, 8)
+    ranks[5].stops_at = 4
+    caught = "[rank2]: Traceback (most recent call last):\n[rank2]: ConnectionError: read failed\n"
+    assert files(dumps_of(ranks) | {"job.log": caught + '  File "a.py", line 1, in f\n'}).named == [5]
+
+
+@pytest.mark.parametrize(("index", "words"), [(0, "_all_gather_base #9"), (2, "never sent what rank 5 waits for")])
+def test_the_headline_names_the_call_that_others_stand_in(tmp_path, index, words):
+    ranks = model.layout(2, 2, 2)
+    ranks[1].stops_at = last_step(ranks[1])[index]
+    assert words in analyse(ranks, tmp_path).ranks["headline"]
+
+
+def run_ahead():
+    """Twelve collectives in one step, of which the buffer keeps four."""
+    ranks = model.layout(1, 1, 4, steps=1)
+    for rank in ranks:
+        rank.program = [model.Op(rank.groups[0], "all_reduce", 100 + at % 3) for at in range(12)]
+        rank.step_length = 12
+    return ranks
+
+
+def test_a_buffer_that_has_lost_the_first_pending_call(tmp_path_factory):
+    stuck, skipping = run_ahead(), run_ahead()
+    stuck[3].stops_at = 4
+    del skipping[3].program[5]
+    assert "rank 3: never entered collective #5" in analyse(stuck, tmp_path_factory.mktemp("job"), buffer=4).text
+    [suspect] = analyse(skipping, tmp_path_factory.mktemp("job"), buffer=4).suspects
+    assert (suspect["rank"], suspect["cause"]) == (3, "mismatch")
+
+
+def test_an_all_gather_is_compared_by_its_outputs(tmp_path):
+    ranks = model.layout(1, 1, 4)
+    for rank in ranks:
+        model.alter(rank, 5, name="all_gather", size=9 if rank.number == 2 else 8)
+    assert analyse(ranks, tmp_path).named == [2]
+
+
+def test_two_ranks_that_both_receive(tmp_path):
+    ranks = model.layout(1, 2, 1, steps=1)
+    model.alter(ranks[0], 0, name="recv")
+    for rank in ranks:
+        del rank.program[1:]
+    assert "ranks 0..1: both receive, and neither sends" in analyse(ranks, tmp_path).text

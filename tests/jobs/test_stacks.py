@@ -91,3 +91,13 @@ def test_helpers_in_files_of_their_own_are_no_ranks_and_a_rank_with_helper_threa
     stacks["pid8.txt"] = "\n".join(py_spy(8, ["select (selectors.py:4)", "join (torch/multiprocessing/spawn.py:9)"]))
     analysis = files(stacks)
     assert (analysis.named, analysis.ranks["count"], len(analysis.ranks["stacks"])) == ([], 4, 1)
+
+
+def test_a_rank_that_waits_for_its_gpu_is_not_blamed(files):
+    synchronizing = ["synchronize (torch/cuda/__init__.py:9)", "step (train.py:33)", "main (train.py:50)"]
+    assert files(one_file_each([ALL_REDUCE] * 7 + [synchronizing])).named == []
+
+
+def test_a_bare_line_beside_a_rank_that_is_seen_blocked_is_only_possible(files):
+    suspects = files(one_file_each([ALL_REDUCE] * 6 + [ITEM, SAVING])).suspects
+    assert [(each["rank"], each["certainty"]) for each in suspects] == [(7, "likely"), (6, "possible")]

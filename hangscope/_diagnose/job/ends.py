@@ -1,10 +1,13 @@
 """The ends of the graph: ranks that others wait for, and that wait for nobody."""
 
+from dataclasses import replace
+
 from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
+from hangscope._diagnose.job.groups import role_of
 from hangscope._diagnose.job.members import Rank
 from hangscope._diagnose.job.places import stands_in_caller
 from hangscope._diagnose.job.stack_tree import shown_place
-from hangscope._read.job.facts import Record
+from hangscope._read.job.facts import Call, Record
 
 _OWN_FAILURES = {
     "gpu-error": Cause.GPU_STOPPED,
@@ -23,54 +26,89 @@ def blame_own_failures(graph: Graph) -> None:
             graph.blame(Blame(rank, Cause.GPU_STOPPED, finding.certainty, "finding"))
         elif rank.gpu and rank.gpu.xids and xids_tell:
             graph.blame(Blame(rank, Cause.GPU_STOPPED, "likely", "xid"))
-        elif (sign := rank.sign(*_OWN_FAILURES)) and not _has_timed_out(rank) and not _outlived(rank, sign.kind):
+        elif (sign := rank.sign(*_OWN_FAILURES)) and not _is_contradicted(rank, sign.kind):
             graph.blame(Blame(rank, _OWN_FAILURES[sign.kind], "likely", sign.kind, text=sign.text))
 
 
-def _has_timed_out(rank: Rank) -> bool:
-    """A victim fails too, once its watchdog has given up."""
+def _is_contradicted(rank: Rank, kind: str) -> bool:
+    if kind == "unresponsive":  # RAS gets no answer from a process that a capture has paused
+        return rank.gpu is not None and rank.gpu.is_known
     head = rank.head("torch")
-    return bool(head and head[0].origin == "watchdog" and head[1].operation)
-
-
-def _outlived(rank: Rank, kind: str) -> bool:
-    """RAS gets no answer from a process that a debugger has paused, as a capture does."""
-    return kind == "unresponsive" and rank.gpu is not None and rank.gpu.is_known
+    if kind == "gpu-error":  # a victim's GPU fails too, once its watchdog has aborted the call
+        return bool(head and head[0].origin == "watchdog" and head[1].operation)
+    # It lived to wait with the rest: the error was caught, or it was ended as a victim.
+    return head is not None or (rank.place is not None and rank.place.activity in ("collective", "transfer"))
 
 
 def blame_absent(graph: Graph) -> list[Rank]:
     """Returns the ranks that seem idle and could not be told apart."""
     found: dict[Rank, Blame] = {}
     doubtful: list[Rank] = []
-    for wait in sorted(graph.waits, key=lambda wait: (wait.is_weak, wait.call.is_transfer, -len(wait.waiters))):
-        if wait.ledger is None:
-            continue
+    for wait in sorted((wait for wait in graph.waits if wait.ledger), key=lambda wait: _precedence(graph, wait)):
         known, guessed = _idle(graph, wait.absent), _idle(graph, wait.guessed)
         known += [rank for rank in _idle(graph, wait.unheard) if rank.is_seen or wait.ledger in rank.facts.records]
         if len(guessed) > 1 or (wait.is_weak and len(known) > len(wait.waiters)):
             doubtful += known + guessed
-            continue
-        if _is_extra_call(graph, wait, known):
+        elif len(known) <= len(graph.job.ranks) / 2 or 3 * len(wait.waiters) > len(known):
+            found |= _absences(graph, wait, [rank for rank in known + guessed if rank not in found])
+        elif _is_extra_call(wait, known[0]):
             found |= {rank: Blame(rank, Cause.MISMATCH, "possible", "extra", wait) for rank in wait.waiters}
-            continue
-        recorded = set(wait.absent)
-        for rank in known + guessed:
-            is_sure = rank in recorded and not _is_inferred(wait) and len(known) <= len(graph.job.ranks) / 2
-            found.setdefault(rank, Blame(rank, Cause.NOT_ENTERED, "likely" if is_sure else "possible", "absent", wait))
-    in_transfer = [rank for rank in found if _may_be_in_transfer(rank)]
-    if len(found) > 1:
-        doubtful += [found.pop(rank).rank for rank in in_transfer]
-    for blame in found.values():
-        graph.blame(blame)
+        else:
+            doubtful += known + wait.waiters
+    doubtful += _blame_unless_in_transfer(graph, found)
     _blame_outliers_of_ras(graph)
     return [rank for rank in dict.fromkeys(doubtful) if rank not in graph.blames]
 
 
-def _is_extra_call(graph: Graph, wait: Wait, idle: list[Rank]) -> bool:
-    """A few ranks wait for most of the job, and no stack shows that all those have gone somewhere else."""
-    if len(idle) <= len(graph.job.ranks) / 2 or 3 * len(wait.waiters) > len(idle) or _may_be_in_transfer(idle[0]):
+def _blame_unless_in_transfer(graph: Graph, found: dict[Rank, Blame]) -> list[Rank]:
+    """Returns those that may be in a send or receive which their records leave out."""
+    doubtful = [rank for rank in found if _may_be_in_transfer(rank)] if len(found) > 1 else []
+    unanswered = {rank: wait for wait in reversed(graph.waits) if wait.call.is_transfer for rank in wait.absent}
+    skipped = set(doubtful)
+    for rank, blame in found.items():
+        if rank in skipped:
+            continue
+        if rank in unanswered and blame.wait and _missed_transfer_first(rank, blame.wait.waiters[0]):
+            blame.wait = unanswered[rank]
+        graph.blame(blame)
+    return doubtful
+
+
+def _missed_transfer_first(rank: Rank, waiter: Rank) -> bool:
+    """Whether the waiter, on its way to the call, finished more transfers than this rank has made."""
+    own, theirs = (each.facts.records.get("torch", Record()).standings.values() for each in (rank, waiter))
+    made = {role_of(each): each.transfers for each in own if each.transfers}
+    return any(
+        next((call.number - 1 for call in each.pending if call.is_transfer), each.transfers) > made[role_of(each)]
+        for each in theirs
+        if role_of(each) in made
+    )
+
+
+def _precedence(graph: Graph, wait: Wait) -> tuple[bool, bool, bool, int]:
+    """A rank is blamed for the call that others stand in, and not for one that their hosts have queued behind it."""
+    is_queued = bool(wait.queued) or wait not in graph.first_waits(wait.waiters[0])
+    return wait.is_weak, is_queued, wait.call.is_transfer, -len(wait.waiters)
+
+
+def _absences(graph: Graph, wait: Wait, ranks: list[Rank]) -> dict[Rank, Blame]:
+    recorded = set(wait.absent) if ranks else set()
+    is_sure = not _is_inferred(wait) and len(ranks) <= len(graph.job.ranks) / 2
+    # The waiters' buffers may have lost the call in which they stand.
+    finished = wait.standing.finished if wait.standing and not wait.call.is_transfer else None
+    if finished is not None and finished + 1 < wait.call.number:
+        wait = replace(wait, call=Call("", finished + 1))
+    return {
+        rank: Blame(rank, Cause.NOT_ENTERED, "likely" if is_sure and rank in recorded else "possible", "absent", wait)
+        for rank in ranks
+    }
+
+
+def _is_extra_call(wait: Wait, idle: Rank) -> bool:
+    """A few ranks wait for most of the job, and no stack shows that those are stuck somewhere else."""
+    if _may_be_in_transfer(idle):
         return False
-    return idle[0].place is None or stands_in_caller(idle[0].place, shown_place(wait.waiters[0]))
+    return idle.place is None or stands_in_caller(idle.place, shown_place(wait.waiters[0]), depth=0)
 
 
 def _idle(graph: Graph, ranks: list[Rank]) -> list[Rank]:

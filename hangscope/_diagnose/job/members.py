@@ -7,6 +7,7 @@ from functools import cached_property
 
 from hangscope._diagnose.findings import Diagnosis, Finding
 from hangscope._diagnose.job.places import Place, place_of
+from hangscope._diagnose.job.stale import without_stale_dumps
 from hangscope._read.job.facts import Call, Ledger, RankFacts, Record, Sign, Standing
 
 WAITS_FOR_OTHERS = ("external-wait", "unexplained-wait")
@@ -103,7 +104,7 @@ def join(captured: Iterable[Rank], others: Iterable[RankFacts]) -> Job:
     ranks, signs = list(captured), []
     by_number = {rank.facts.rank: rank for rank in ranks}
     unnumbered = []
-    for facts in _number_one_host(list(others)):
+    for facts in _number_one_host(without_stale_dumps(list(others))):
         if not facts.is_process:
             signs += facts.signs
         elif facts.rank is None:

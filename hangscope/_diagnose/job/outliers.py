@@ -52,7 +52,9 @@ def _blame_few(graph: Graph, scene: _Scene, wait: Wait | None) -> None:
     waiting = len(scene.waiting)
     is_sure = len(few) + waiting == scene.total and len(few) < waiting and not graph.job.missing
     for rank in few:
-        has_stopped = rank.place is not None or rank.gpu_state == "no-kernel"
+        # Of several places, a bare line of Python may be a wait for the GPU, as `loss.item()` is.
+        is_shown = rank.place is not None and (len(scene.others) == 1 or rank.place.inside is not None)
+        has_stopped = is_shown or rank.gpu_state == "no-kernel"
         graph.blame(Blame(rank, Cause.NOT_ENTERED, "likely" if is_sure and has_stopped else "possible", "apart", wait))
 
 
@@ -144,10 +146,11 @@ def _blame_other_call(graph: Graph, waiting: list[Rank]) -> None:
     if not is_one_call or any(rank.place and rank.place.activity == "transfer" for rank in waiting):
         return
     wait = Wait(Call(usual, 0), groups[0])
-    for rank in odd:
-        is_collective = rank.place is None or rank.place.activity == "collective"
-        own = None, Call(_operation(rank), 0)
-        graph.blame(Blame(rank, Cause.MISMATCH if is_collective else Cause.NOT_ENTERED, "possible", "apart", wait, own))
+    # One that waits for its GPU may be waiting for this very collective there.
+    for rank in (
+        rank for rank in odd if rank.gpu_state == "waiting" or (rank.place and rank.place.activity != "device")
+    ):
+        graph.blame(Blame(rank, Cause.MISMATCH, "possible", "apart", wait, (None, Call(_operation(rank), 0))))
 
 
 def _launch(rank: Rank) -> object:

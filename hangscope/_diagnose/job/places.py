@@ -53,11 +53,11 @@ def frame_key(frame: Frame) -> tuple[object, ...]:
     return frame.function.rpartition(".")[2], (frame.file or "").rpartition("/")[2], frame.line
 
 
-def stands_in_caller(place: Place | None, waiter: Place | None) -> bool:
-    """Whether it is directly in a function from which the waiter made its call, as if that call had returned."""
+def stands_in_caller(place: Place | None, waiter: Place | None, depth: int = 1) -> bool:
+    """Whether it is directly in a function from which the waiter made its call, at least `depth` frames out."""
     if not (place and place.own and waiter) or place.inside:
         return False
-    return frame_key(place.own[0])[:2] in {frame_key(frame)[:2] for frame in waiter.own[1:]}
+    return frame_key(place.own[0])[:2] in {frame_key(frame)[:2] for frame in waiter.own[depth:]}
 
 
 def place_of(stacks: Sequence[Stack]) -> Place | None:

@@ -31,7 +31,7 @@ _MOST_OTHER_WAITS, _MOST_REMARKS = 100, 100
 class Remark:
     """Something that a source said, and that blames nobody by itself."""
 
-    kind: str  # network, size-mismatch, watchdog-stuck, stopped-short, hidden-lines or moving
+    kind: str  # network, size-mismatch, watchdog-stuck, stopped-short, hidden-lines, moving, restarted or stale
     rank: int | None
     host: str | None
     text: str

@@ -54,6 +54,7 @@ class Standing:
     pending: tuple[Call, ...] = ()  # the first few that have not ended
     recent: tuple[Call, ...] = ()  # the last few collectives that have
     has_transfers: bool = False
+    transfers: int = 0  # how many it has made, where that is known
 
     def call(self, number: int) -> Call | None:
         calls = (*self.pending, *self.recent)
@@ -67,6 +68,7 @@ class Record:
     standings: dict[str, Standing] = field(default_factory=dict)
     # Entered and finished, by local id, in groups that no call in the record names.
     unnamed: dict[int, tuple[int, int]] = field(default_factory=dict)
+    last_call_at: int | None = None  # Unix time
     is_whole: bool = True  # a call that is not listed as pending is not pending
     is_inferred: bool = False  # it shows launches only, so what is pending was worked out
     hides_failures: bool = False  # a call that failed looks like one that finished
@@ -77,7 +79,7 @@ class Sign(NamedTuple):
     """Something that a source says happened to the process."""
 
     # Of a process: dead, unresponsive, crashed, gpu-error, let-down (a peer's fault failed its call), waiting, behind,
-    # other-operation, network, size-mismatch or watchdog-stuck. Of the job: moving or hidden-lines.
+    # other-operation, network, size-mismatch or watchdog-stuck. Of the job: moving, hidden-lines, restarted or stale.
     kind: str
     text: str = ""
     frames: tuple[Frame, ...] = ()

@@ -18,8 +18,8 @@ Entry = dict[str, Any]
 _KEPT_CALLS, _KEPT_TRANSFERS, _MOST_FRAMES, _MOST_TENSORS, _MOST_DIMENSIONS = 3, 16, 100, 256, 16
 _MOST_ENTRIES, _MOST_GROUPS, _LONGEST_TEXT = 1_000_000, 4096, 500
 _TRANSFER = re.compile(r"(send|recv)(?: (\d{1,7}) ?(?:->|<-) ?(\d{1,7}))?")
-# The members of any other collective may bring tensors of different sizes.
-_SAME_SIZE = re.compile(r"all_?reduce(?:_coalesced)?|broadcast|reduce|_\w+_base|\w+_tensor(?:_coalesced)?")
+# The members of any other collective may bring tensors of different sizes. An all_gather's outputs must agree.
+_SAME_SIZE = re.compile(r"all_?reduce(?:_coalesced)?|broadcast|reduce|all_gather|_\w+_base|\w+_tensor(?:_coalesced)?")
 _SCALARS = (
     *("record_id", "pg_id", "collective_seq_id", "seq_id", "p2p_seq_id", "op_id", "profiling_name", "state"),
     *("retired", "is_p2p", "timeout_ms", "time_created_ns"),
@@ -97,6 +97,8 @@ def _record(dump: dict[str, Any]) -> Record:
         positions[entry["process_group"][0] if "process_group" in entry else str(int(entry["pg_id"]))].append(position)
     is_gloo = bool(entries) and _text(entries[-1]["profiling_name"]).startswith("gloo:")
     record, statuses = Record(hides_failures=is_gloo), _statuses(dump)
+    if entries and (nanoseconds := int(entries[-1].get("time_created_ns") or 0)) > 0:
+        record.last_call_at = nanoseconds // 10**9
     for name, own in _limited(positions).items():
         last = entries[own[-1]]
         local_id = int(last.get("pg_id", -1))
@@ -115,13 +117,16 @@ def _standing(
     last = entries[own[-1]]
     description = _text(last["process_group"][1]) if "process_group" in last else None
     standing = Standing(name, "flight-recorder", description, entered=_number(last))
-    standing.has_transfers = bool(last.get("p2p_seq_id")) or _is_transfer(last)
+    standing.transfers = int(last.get("p2p_seq_id", 0))
+    standing.has_transfers = bool(standing.transfers) or _is_transfer(last)
     unfinished = _unfinished(entries, own, status, is_gloo)
     collectives = [position for position in unfinished if not _is_transfer(entries[position])]
     transfers = {entries[at]["profiling_name"]: at for at in reversed(unfinished) if _is_transfer(entries[at])}
     kept = sorted([*collectives[:_KEPT_CALLS], *sorted(transfers.values())[:_KEPT_TRANSFERS]])
     standing.pending = tuple(_call(entries[position], position, with_frames=position == kept[0]) for position in kept)
     standing.finished = _number(entries[collectives[0]]) - 1 if collectives else standing.entered
+    if status and collectives[:1] == own[:1] and not (standing.has_transfers or is_gloo):
+        standing.finished = min(standing.finished or 0, status[1])  # the buffer may have lost older pending calls
     end = own.index(collectives[0]) if collectives else len(own)
     standing.recent = tuple(
         _call(entries[position], position, with_frames=position == len(entries) - 1)
@@ -218,14 +223,15 @@ def _call(entry: Entry, position: int, *, with_frames: bool) -> Call:
     number = int(entry.get("p2p_seq_id", 0)) if is_transfer else _number(entry)
     size = dtype = None
     if _SAME_SIZE.fullmatch(operation) or peer is not None:
-        size = sum(map(math.prod, _sizes(entry))) if entry.get("input_sizes") else None
+        shapes = _sizes(entry, "output_sizes" if operation == "all_gather" else "input_sizes")
+        size = sum(map(math.prod, shapes)) if shapes else None
         dtype = _text(entry["input_dtypes"][0]) if entry.get("input_dtypes") else None
     frames = _shared(_frames(entry)) if with_frames else ()
     return Call(operation, number, position, size, dtype, is_transfer, peer, entry.get("state") == "started", frames)
 
 
-def _sizes(entry: Entry) -> list[list[int]]:
-    return [list(map(int, shape[:_MOST_DIMENSIONS])) for shape in entry.get("input_sizes", [])[:_MOST_TENSORS]]
+def _sizes(entry: Entry, side: str) -> list[list[int]]:
+    return [list(map(int, shape[:_MOST_DIMENSIONS])) for shape in entry.get(side, [])[:_MOST_TENSORS]]
 
 
 def _frames(entry: Entry) -> tuple[Frame, ...]:
@@ -251,7 +257,7 @@ def _stored(entry: Entry, *, in_full: bool) -> Entry:
     if "process_group" in entry:
         described["process_group"] = [_text(part) for part in entry["process_group"][:2]]
     if in_full:
-        described["input_sizes"] = _sizes(entry)
+        described |= {side: _sizes(entry, side) for side in ("input_sizes", "output_sizes")}
         described["input_dtypes"] = [_text(dtype) for dtype in entry.get("input_dtypes", [])[:_MOST_TENSORS]]
         described["frames"] = [{"name": name, "filename": file, "line": line} for name, file, line in _frames(entry)]
     return described

@@ -100,6 +100,8 @@ class JobReader:
                 runs[-1].read(speaker, text)
         run = _latest(runs)
         self.runs += [run] if run.is_known else []
+        if run.follows_trouble:
+            self.found.append(RankFacts([source], signs=[Sign("restarted", source)], is_process=False))
         self.found += (found := run.stacks.facts(source))
         return (bool(ras_lines) and self._add_ras("\n".join(ras_lines), source)) or run.is_known or bool(found)
 
@@ -111,7 +113,7 @@ class _Run:
         self.source = source
         self.watchdog, self.nccl, self.crashes = WatchdogReader(), NcclLogReader(), CrashReader()
         self.stacks = StackReader()
-        self.is_known = self.shows_trouble = self.hides_ranks = False
+        self.is_known = self.shows_trouble = self.follows_trouble = self.hides_ranks = False
 
     def read(self, speaker: Speaker, text: str) -> None:
         self.hides_ranks |= _HIDES_RANKS in text
@@ -123,6 +125,7 @@ class _Run:
 
     def successor(self, speaker: Speaker, text: str) -> "_Run":
         run = _Run(self.source)
+        run.follows_trouble = self.shows_trouble or self.follows_trouble
         if not _RESTART.search(text):
             run.watchdog.take_over(self.watchdog, speaker, text)
         return run
