@@ -69,6 +69,17 @@ def test_a_process_that_is_stopped_in_mid_attach(trial, moment):
     trial.require_unharmed(stays_stopped="A signal to suspend" not in trial.text("output"))
 
 
+def test_a_sigcont_that_discards_cuda_gdbs_own_stop(trial_on):
+    trial = trial_on()
+    trial.start_target()
+    hangscope = attach_until(trial, "starting")
+    for _ in range(1000):
+        os.kill(trial.pid, signal.SIGCONT)
+        time.sleep(0.0002)
+    assert hangscope.wait() == 0
+    trial.require_unharmed()
+
+
 def test_a_process_whose_kernel_has_faulted_is_not_killed(trial):
     trial.start_target(STAGED_CORES=str(stage.core("wild-store", 90)))
     assert trial.start_attach().wait() == 0 and trial.causes()[0] == "fault"

@@ -1,241 +1,177 @@
-"""The warden's loop: it follows the attach, helps it on, and ends it in the way that its phase allows."""
+"""The warden's loop: it relays, follows the attach, and ends it in the way that its phase allows."""
 
 import json
-import os
-import re
 import signal
 import time
-from contextlib import suppress
 
 from hangscope._live.thread_states import HELD, ThreadState, is_suspended, read_threads
 from hangscope._live.warden import NOTICE, Orders, repair
+from hangscope._live.warden.course import Course
 from hangscope._live.warden.debugger import Debugger
-from hangscope._live.warden.phases import Phase, next_phase
+from hangscope._live.warden.helping import Helper
+from hangscope._live.warden.phases import Phase
 from hangscope._live.warden.pipes import LineReader, Writer, wait_for_any
 
 _TICK_SECONDS = 0.02
-# Each is a time for which cuda-gdb has been idle in one phase.
-_WAKE_AFTER = 0.25
+_LAST_WORDS_SECONDS = 5.0
+# Each is a time for which cuda-gdb has been idle.
 _IDLE_AFTER = 1.0
 _DROP_SEIZE_AFTER = 2.0
 _HANG_UP_AFTER = 6.0  # longer than its own wait for the driver's back end
 _TERMINATE_AFTER = 12.0
+_KILL_UNATTACHED_AFTER = 18.0
 _KILL_AFTER = 60.0
-_SILENT_REFUSAL_SECONDS = 0.12  # cuda-gdb lets the target run for 0.1 s before it tries again
-_LAST_WORDS_SECONDS = 5.0
 
-# hangscope's tokens have no leading zero.
-_PROBE, _DETACH, _FORGET_DRIVER = b"01", b"02", b"03"
-_RESULT = re.compile(rb"[1-9]\d*\^")
-# Only a failed assert can be resumed.
-_FATAL_EXCEPTION = re.compile(rb'\*stopped.*(?:signal-name="CUDA_EXCEPTION_(?!12")|exception_name="(?!Warp Assert))')
+_PROBE, _DETACH, _FORGET_DRIVER = b"01", b"02", b"03"  # the tokens of the warden's own commands
 _STOP_SIGNALS = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
-_STOP_PASSED_ON = re.compile(rb"received signal SIG(?:STOP|TSTP|TTIN|TTOU)")
 
 
 class Keeper:
     def __init__(self, orders: Orders) -> None:
-        self.orders, self.pid = orders, orders.pid
-        self._stop_is_theirs = is_suspended(self.pid)
-        self.debugger = Debugger(orders.debugger)
-        self.commands, self.replies = LineReader(0), Writer(1)
-        self.phase = Phase.STARTING
-        self.leave_at = time.monotonic() + orders.seconds
-        self._began_at = self._entered_at = self._active_at = self._woken_at = self._looked_at = time.monotonic()
-        self._nudge_after = 0.0  # seconds into the phase
-        self._told: set[tuple[str, object]] = set()
-        self._unanswered = 0  # of hangscope's commands
+        self._pid, self._leave_at = orders.pid, time.monotonic() + orders.seconds
+        self._stop_is_theirs = is_suspended(orders.pid)
+        self._commands, self._replies = LineReader(0), Writer(1)
+        self._course, self._debugger = Course(), Debugger(orders.debugger)
+        self._helper = Helper(orders, self._course, self._debugger)
+        self._told: dict[str, object] = {}
         self._when_probed: list[tuple[int, int]] | None = None
-        self._was_ready = self._is_detaching = self._was_terminated = self._has_faulted = False
+        self._is_detaching = False
 
     def run(self) -> None:
-        while not self.debugger.has_ended:
-            wait_for_any([self.commands, self.debugger.output], [self.replies, self.debugger.input], _TICK_SECONDS)
+        debugger, looked_at = self._debugger, 0.0
+        while not debugger.has_ended:
+            wait_for_any([self._commands, debugger.output], [self._replies, debugger.input], _TICK_SECONDS)
             self._relay()
-            if time.monotonic() - self._looked_at >= _TICK_SECONDS:
+            is_quiet = self._course.phase is Phase.READY and not self._is_leaving
+            if not is_quiet and time.monotonic() - looked_at >= _TICK_SECONDS:
                 self._look()
-                self._looked_at = time.monotonic()
-        self._relay()
+                looked_at = time.monotonic()
         self._finish()
 
     @property
     def _is_leaving(self) -> bool:
-        return self.commands.has_ended or time.monotonic() >= self.leave_at
-
-    @property
-    def _idle_seconds(self) -> float:
-        return time.monotonic() - self._active_at
+        return self._commands.has_ended or time.monotonic() >= self._leave_at
 
     def _tell(self, name: str, value: object) -> None:
-        self.replies.write([f'{NOTICE}{name}="{value}"'.encode()])
-
-    def _tell_once(self, name: str, value: object) -> None:
-        if (name, value) not in self._told:
-            self._told.add((name, value))
-            self._tell(name, value)
-
-    def _enter(self, phase: Phase) -> None:
-        if phase is not self.phase:
-            self.phase = phase
-            self._entered_at = self._active_at = time.monotonic()
-            self._nudge_after = 0 if phase is Phase.REFUSED else _SILENT_REFUSAL_SECONDS
-            self._tell("phase", phase.value)
-            if phase is Phase.SEIZING:
-                self._began_at = self._active_at
-            if phase is Phase.DETACHED:
-                self._tell("freed", time.monotonic())
+        if self._told.get(name) != value:
+            self._told[name] = value
+            self._replies.write([f'{NOTICE}{name}="{value}"'.encode()])
 
     def _relay(self) -> None:
-        commands = self.commands.read()
+        commands = self._commands.read()
         if self._is_leaving:
             commands = []
-        self._unanswered += len(commands)
-        self.debugger.input.write(commands)
-        self.replies.write([])
-        for line in self.debugger.output.read():
-            self.replies.write([line])
-            self._follow(line)
-
-    def _follow(self, line: bytes) -> None:
-        if line.startswith(_PROBE + b"^"):
-            self._probe_answered()
-        elif line.startswith(_DETACH + b"^error"):
-            self.debugger.input.close()  # it tries again as it exits, and tells the driver that it has gone
-        elif _RESULT.match(line):
-            self._unanswered, self._active_at = self._unanswered - 1, time.monotonic()
-        elif line.startswith(b"~") and _STOP_PASSED_ON.search(line):
-            self._stop_is_theirs = True
-            self._tell_once("suspension", "passed on")
-        else:
-            self._has_faulted |= bool(_FATAL_EXCEPTION.match(line))
-            self._enter(next_phase(self.phase, line))
+        self._course.unanswered += len(commands)
+        self._debugger.input.write(commands)
+        self._replies.write([])
+        for line in self._debugger.output.read():
+            self._replies.write([line])
+            self._course.follow(line)
+            if line.startswith(_PROBE + b"^"):
+                self._probe_answered()
+            elif line.startswith(_DETACH + b"^error"):
+                self._debugger.input.close()  # it tries again as it exits, and tells the driver that it has gone
+            self._tell("phase", self._course.phase.value)
 
     def _look(self) -> None:
-        """One step, chosen by the phase."""
-        if self.phase is Phase.READY and not self._is_leaving:
-            return
-        threads = read_threads(self.pid)
-        traced = self.debugger.traced_among(threads)
+        course, threads = self._course, read_threads(self._pid)
+        traced = self._traced_among(threads)
         self._stop_is_theirs |= any(thread.sent_to_process & _STOP_SIGNALS for thread in threads[:1])
-        self._keep_awake()
-        self._report(is_traced=bool(traced))
-        if self._may_be_refused and not _all_held(threads):
-            self._nudge()
-        elif self.phase is Phase.SEIZING and not _all_held(threads) and self._idle_seconds > _DROP_SEIZE_AFTER:
+        self._helper.help(threads)
+        if course.phase.may_end_debugger and course.idle_seconds > _IDLE_AFTER:
+            self._tell("idle", course.phase.value)
+        if course.phase is Phase.SEIZING and not _all_held(threads) and course.idle_seconds > _DROP_SEIZE_AFTER:
             self._tell("unstoppable", " ".join(str(thread.id) for thread in threads if thread.state != HELD))
             self._kill()
-        elif not self._was_ready and self._when_probed is None and _all_held(traced):
+        elif not course.was_ready and self._when_probed is None and _all_held(traced):
             self._when_probed = _activity(traced)
-            self.debugger.input.write([_PROBE + b"-list-thread-groups"])
+            self._debugger.input.write([_PROBE + b"-list-thread-groups"])
         if self._is_leaving:
-            self._leave(traced)
+            self._leave(is_traced=bool(traced))
 
-    def _report(self, *, is_traced: bool) -> None:
-        if is_traced:
-            self._tell_once("seized", self._began_at)
-        if self.phase.may_end_debugger and self._idle_seconds > _IDLE_AFTER:
-            self._tell_once("idle", self.phase.value)
+    def _traced_among(self, threads: list[ThreadState]) -> list[ThreadState]:
+        traced = self._debugger.traced_among(threads)
+        if traced:
+            self._tell("seized", self._course.began_at)
+        return traced
 
     def _probe_answered(self) -> None:
         """No record ends an attach in every version, and from 13.1 cuda-gdb also answers in the midst of one.
 
         The attach is over if it answers while the target is stopped, and has not run since the question.
         """
-        traced = self.debugger.traced_among(read_threads(self.pid))
-        is_settled = _all_held(traced) and _activity(traced) == self._when_probed
+        traced = self._traced_among(read_threads(self._pid))
+        if _all_held(traced) and _activity(traced) == self._when_probed:
+            self._course.enter(Phase.READY)
+            self._tell("debugger", self._debugger.pid)
         self._when_probed = None
-        if is_settled:
-            self._was_ready = True
-            self._report(is_traced=bool(traced))
-            self._tell("debugger", self.debugger.pid)
-            self._enter(Phase.READY)
 
-    def _keep_awake(self) -> None:
-        """cuda-gdb can miss the SIGCHLD that announces a stop, and then sleeps with the target frozen."""
-        now = time.monotonic()
-        if now - max(self._woken_at, self._active_at) >= _WAKE_AFTER:
-            self._woken_at = now
-            if self.debugger.is_working():
-                self._active_at = now
-            else:
-                self.debugger.send_signal(signal.SIGCHLD)
-
-    @property
-    def _may_be_refused(self) -> bool:
-        """Never during the detach, which allows only so many stops."""
-        if self._was_ready:
-            return False
-        return self.phase is Phase.REFUSED or (self.phase is Phase.RUNNING and self.orders.refusals_are_silent)
-
-    def _nudge(self) -> None:
-        """In place of cuda-gdb's own signal, which 12.4 loses and later ones go on to deliver. Ours can be lost too."""
-        waited = time.monotonic() - self._entered_at
-        if waited >= self._nudge_after:
-            self._nudge_after = min(2 * waited + 0.1, waited + 3)
-            with suppress(OSError):
-                os.kill(self.pid, self.orders.nudge)
-
-    def _leave(self, traced: list[ThreadState]) -> None:
-        """An attach under way is left to finish, since only a whole one can be undone. Force comes by degrees."""
-        if self._was_ready and not traced:
-            self.debugger.input.close()
-        elif self._was_ready and not self._is_detaching:
+    def _leave(self, *, is_traced: bool) -> None:
+        """An attach under way is left to finish, since only a whole one can be undone."""
+        course = self._course
+        if course.was_ready and not is_traced:
+            self._debugger.input.close()
+        elif course.was_ready and not self._is_detaching:
             self._detach()
-        # A long command, such as one that writes a core, holds the GPU and will come to an end.
-        if not self.phase.may_end_debugger or (traced and self._unanswered > 0):
-            return
-        if self._idle_seconds > _HANG_UP_AFTER:
-            self.debugger.input.close()
-        patience = _IDLE_AFTER if self._is_deaf else _TERMINATE_AFTER
-        if self._idle_seconds > patience and not self._was_terminated:
-            self._was_terminated = True
-            self._tell("sent", "SIGTERM")  # at which it still detaches
-            self.debugger.send_signal(signal.SIGTERM)
-        elif self._idle_seconds > (_KILL_AFTER if traced else _TERMINATE_AFTER + _HANG_UP_AFTER):
-            self._kill()
+        is_reading = is_traced and course.unanswered > 0  # as for a core, which can take minutes
+        if course.phase.may_end_debugger and not is_reading:
+            self._insist(is_traced=is_traced)
 
     def _detach(self) -> None:
-        self._is_detaching, self._active_at = True, time.monotonic()
-        if self._has_faulted:
+        self._is_detaching = True
+        self._course.note_activity()
+        if self._course.has_faulted:
             # A detach resumes the target, and after a GPU fault cuda-gdb kills it instead. With no symbols for the
             # driver, it lets go of the host side alone.
             self._tell("skipped", "the driver's detach")
-            self.debugger.input.write([_FORGET_DRIVER + b'-interpreter-exec console "nosharedlibrary"'])
-        self.debugger.input.write([_DETACH + b"-target-detach"])
+            self._debugger.input.write([_FORGET_DRIVER + b'-interpreter-exec console "nosharedlibrary"'])
+        self._debugger.input.write([_DETACH + b"-target-detach"])
 
-    @property
-    def _is_deaf(self) -> bool:
-        return self.phase is Phase.GAVE_UP and not self._was_ready
+    def _insist(self, *, is_traced: bool) -> None:
+        """By degrees. At the end of its input, and at SIGTERM, cuda-gdb still detaches."""
+        idle = self._course.idle_seconds
+        is_deaf = self._course.phase is Phase.GAVE_UP and not self._course.was_ready
+        if idle > _HANG_UP_AFTER:
+            self._debugger.input.close()
+        if idle > (_IDLE_AFTER if is_deaf else _TERMINATE_AFTER) and "terminated" not in self._told:
+            self._tell("terminated", self._course.phase.value)
+            self._debugger.send_signal(signal.SIGTERM)
+        elif idle > (_KILL_AFTER if is_traced else _KILL_UNATTACHED_AFTER):
+            self._kill()
 
     def _kill(self) -> None:
-        phase = self.phase
-        self.debugger.freeze()
+        """Unless it has just moved on, as into a call."""
+        entered_at = self._course.entered_at
+        self._debugger.freeze()
         self._relay()
-        if self.phase is phase:
-            self._tell("sent", "SIGKILL")
-            self.debugger.send_signal(signal.SIGKILL)
-            self.debugger.process.wait()
-        else:
-            self.debugger.send_signal(signal.SIGCONT)
+        if self._course.entered_at != entered_at:
+            return self._debugger.send_signal(signal.SIGCONT)
+        self._tell("killed", self._course.phase.value)
+        self._debugger.send_signal(signal.SIGKILL)
+        self._debugger.process.wait()
 
     def _finish(self) -> None:
         """Only TracerPid shows that the target is free. A script around cuda-gdb may end before it does."""
-        self.debugger.input.close()
-        while self.debugger.traced_among(read_threads(self.pid)):
+        course = self._course
+        self._debugger.input.close()
+        self._relay()
+        while self._debugger.traced_among(read_threads(self._pid)):
             time.sleep(_TICK_SECONDS)
             self._relay()
-        if self.phase not in (Phase.STARTING, Phase.DETACHED):
-            self._tell("freed", time.monotonic())
-            if not self._stop_is_theirs and repair.cancel_stop(self.pid):
+        self._tell("freed", course.entered_at if course.phase is Phase.DETACHED else time.monotonic())
+        if course.has_passed_on_a_stop:
+            self._tell("suspension", "passed on")
+        if course.phase not in (Phase.STARTING, Phase.DETACHED):
+            if not (self._stop_is_theirs or course.has_passed_on_a_stop) and repair.cancel_stop(self._pid):
                 self._tell("repaired", "stop")
-            if repair.remove_breakpoints(self.pid):
+            if repair.remove_breakpoints(self._pid):
                 self._tell("repaired", "breakpoints")
-        self.debugger.remove_folder()
-        self._tell("ended", self.debugger.process.returncode)
+        self._debugger.remove_folder()
+        self._tell("ended", self._debugger.process.returncode)
         until = time.monotonic() + _LAST_WORDS_SECONDS
-        while self.replies.unsent and time.monotonic() < until:
-            wait_for_any([], [self.replies], _TICK_SECONDS)
-            self.replies.write([])
+        while self._replies.unsent and time.monotonic() < until:
+            wait_for_any([], [self._replies], _TICK_SECONDS)
+            self._replies.write([])
 
 
 def _all_held(threads: list[ThreadState]) -> bool:
