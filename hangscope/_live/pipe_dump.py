@@ -2,8 +2,8 @@
 
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -204,32 +204,35 @@ def dump_together(
     """Fires every pipe before reading any dump, since a launcher ends all ranks when the first one fails."""
     results: dict[Process, Captured] = {}
 
-    def step(process: Process, path: Path, action: Callable[[], Snapshot | None]) -> None:
-        if process not in results:
-            try:
-                if snapshot := action():
-                    results[process] = Captured(process, path, snapshot)
-            except Exception as error:
-                results[process] = Captured(process, path, failure=explain(error))
+    @contextmanager
+    def alone(process: Process, path: Path) -> Iterator[None]:
+        """One process's failure stops no other."""
+        try:
+            yield
+        except Exception as error:
+            results[process] = Captured(process, path, failure=explain(error))
 
     with ExitStack() as stack:
         dumps: list[PipeDump] = []
-        promised: list[int] = []
-
-        def prepare() -> None:
-            dump = PipeDump(process, path, options, path.with_suffix(".nvcudmp") if keep_cores else None)
-            stack.callback(dump.finder.close)
-            if any(dump.pipe == other.pipe or dump.finder.template == other.finder.template for other in dumps):
-                raise HangscopeError("another process has the same pipe or core file", "Put %p in their names.")
-            promised.append(dump.check_room(sum(promised)))
-            dumps.append(dump)
-
+        promised = 0
         for process, path in targets:
-            step(process, path, prepare)
+            with alone(process, path):
+                dump = PipeDump(process, path, options, path.with_suffix(".nvcudmp") if keep_cores else None)
+                stack.callback(dump.finder.close)
+                _check_apart(dump, dumps)
+                promised += dump.check_room(promised)
+                dumps.append(dump)
         if dumps and not go_ahead():
             return []
         for dump in dumps:
-            step(dump.process, dump.path, dump.fire)
-        for dump in dumps:
-            step(dump.process, dump.path, dump.collect)
+            with alone(dump.process, dump.path):
+                dump.fire()
+        for dump in [each for each in dumps if each.process not in results]:
+            with alone(dump.process, dump.path):
+                results[dump.process] = Captured(dump.process, dump.path, dump.collect())
     return [results[process] for process, _ in targets]
+
+
+def _check_apart(dump: PipeDump, others: list[PipeDump]) -> None:
+    if any(dump.pipe == other.pipe or dump.finder.template == other.finder.template for other in others):
+        raise HangscopeError("another process has the same pipe or core file", "Put %p in their names.")

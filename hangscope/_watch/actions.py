@@ -9,11 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from hangscope._diagnose.policy import permits_kill
 from hangscope._live.processes import Process
 from hangscope._watch.looks import Look
 
-# A healthy job can look like either of these for a long time.
-_NO_GROUNDS = ("external-wait", "unexplained-wait")
 _GRACE_SECONDS = 10
 _COMMAND_SECONDS = 600
 _STDERR = 2
@@ -30,9 +29,8 @@ class Response(NamedTuple):
             return "as --kill-any-stall asks"
         if not self.kill:
             return None
-        for finding in look.findings:
-            if finding.cause not in _NO_GROUNDS and finding.certainty != "possible":
-                return f"as --kill asks: the cause is {finding.cause}"
+        if finding := next(filter(permits_kill, look.findings), None):
+            return f"as --kill asks: the cause is {finding.cause}"
         return "as --kill asks: the dump has cost it its CUDA context" if look.has_cost_the_context else None
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hangscope._diagnose.findings import Finding
 from hangscope._diagnose.job.engine import JobDiagnosis, diagnose_job
 from hangscope._diagnose.job.suspects import Suspect
+from hangscope._diagnose.policy import Certainty
 from hangscope._live.many import Captured
 from hangscope._snapshot.model import Snapshot
 from hangscope._watch.host_motion import Motion, host_motion, waits_on_a_lock
@@ -81,7 +82,7 @@ def _is_known_idle(snapshot: Snapshot) -> bool:
 
 
 def _has_proof(pairs: list[_Pair]) -> bool:
-    return any(finding.certainty == "proven" for pair in pairs for finding in pair.findings)
+    return any(finding.certainty is Certainty.PROVEN for pair in pairs for finding in pair.findings)
 
 
 def _pids(pairs: list[_Pair]) -> str:

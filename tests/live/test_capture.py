@@ -69,4 +69,5 @@ def test_attach_finds_the_wait_in_real_nccl_code(trial_on, tmp_path):
     assert trial.attach() == 0, trial.text("errors")
     live = json.loads(trial.text("output"))["findings"][0]
     for finding in (live, hangscope_json("analyze", trial.snapshot)["findings"][0]):
-        assert finding["cause"] == "external-wait" and finding["waits"]
+        assert (finding["cause"], finding["nccl"]["rank"]) == ("external-wait", 3)
+        assert {(wait["peer"], wait["direction"]) for wait in finding["nccl"]["waits"]} == {(2, "receive")}
