@@ -23,6 +23,7 @@ set debug infcall on
 # A signal that stops a call abandons it, and the target crashes when the function returns. So signals go to the target
 # as they would with no debugger there.
 handle SIGHUP SIGQUIT SIGPIPE SIGTERM SIGUSR1 SIGUSR2 SIGCONT SIGXCPU SIGXFSZ SIGPWR nostop noprint pass
+handle SIGSEGV SIGBUS SIGFPE SIGILL SIGSYS SIGABRT nostop noprint pass
 handle SIGSTOP SIGTSTP SIGTTIN SIGTTOU nostop print pass
 set unwindonsignal on
 

@@ -95,6 +95,12 @@ def _sleeps_on(pid: int, thread: ThreadState) -> bool:
     return now is not None and (now.state, now.switches) == (thread.state, thread.switches)
 
 
+def can_be_stopped_by(pid: int, number: int) -> bool:
+    """Whether a tracer would see the signal. One that is blocked, or taken by `sigwait`, stops no thread."""
+    unblocked = (thread for thread in read_threads(pid) if number not in thread.blocked)
+    return any("sigtimedwait" not in "".join(place_in_kernel(pid, thread.id)) for thread in unblocked)
+
+
 def place_in_kernel(pid: int, tid: int) -> list[str]:
     """The kernel's functions, innermost first. Only root gets more than one."""
     task = Path(f"/proc/{pid}/task/{tid}")

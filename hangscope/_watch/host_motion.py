@@ -1,8 +1,10 @@
 """What two captures of one process show of its progress on the host."""
 
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import Any
 
+from hangscope._live.thread_states import read_threads
 from hangscope._snapshot.model import Snapshot
 
 _IDLE_CPU_PERCENT = 5
@@ -28,9 +30,18 @@ def host_motion(earlier: Snapshot, later: Snapshot) -> Motion:
     return Motion.MOVED if main_before and main_after and main_before != main_after else Motion.UNKNOWN
 
 
-def waits_on_a_lock(snapshot: Snapshot) -> bool:
-    """The main thread does, and no other thread works. An idle server waits for a socket instead."""
+def sleeping_threads(pids: Iterable[int]) -> set[tuple[int, int]]:
+    """Each with its count of switches, so that one found twice has slept through the time between."""
+    return {(thread.id, thread.switches) for pid in pids for thread in read_threads(pid) if thread.state != "R"}
+
+
+def is_deadlocked(snapshot: Snapshot, slept_through: Collection[int]) -> bool:
+    """The main thread waits on a lock, and no thread that could release it wakes. An idle server waits on a socket."""
     threads = _value(snapshot, "threads", [])
+    python = [_thread_id(thread, snapshot) for thread in _value(snapshot, "python_stacks", [])]
+    own = python if python and all(isinstance(each, int) for each in python) else [each["tid"] for each in threads]
+    if not all(thread in slept_through for thread in own):
+        return False
     if any(thread["cpu_percent"] > _IDLE_CPU_PERCENT for thread in threads):
         return False
     return any(thread["tid"] == snapshot.pid and thread["system_call"] == "futex" for thread in threads)

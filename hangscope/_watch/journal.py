@@ -13,6 +13,7 @@ from hangscope._files import atomic_write
 from hangscope._watch.looks import Outcome
 
 _METRICS_SECONDS = 5.0
+_APPEND_WITHOUT_WAITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK
 
 
 class Journal:
@@ -26,8 +27,7 @@ class Journal:
 
     def check(self) -> None:
         try:
-            if self._events:
-                self._events.open("a").close()
+            self._append("")
         except OSError as error:
             raise HangscopeError(f"cannot write {self._events}: {error.strerror}") from error
         self._write_metrics()
@@ -38,11 +38,15 @@ class Journal:
         now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
         line = json.dumps({"time": now, "event": event, "host": os.uname().nodename, "pid": self._pid, **facts})
         with suppress(OSError):
-            if self._events:
-                with self._events.open("a", encoding="utf-8") as file:
-                    file.write(f"{line}\n")
+            self._append(f"{line}\n")
         with suppress(HangscopeError):
             self._write_metrics()
+
+    def _append(self, text: str) -> None:
+        """It may be a pipe that nobody reads."""
+        if self._events:
+            with open(os.open(self._events, _APPEND_WITHOUT_WAITING, 0o666), "wb", buffering=0) as file:
+                file.write(text.encode())
 
     def update(self, silent_seconds: float, *, is_stalled: bool) -> None:
         is_due = is_stalled != self._is_stalled or time.monotonic() - self._written_at >= _METRICS_SECONDS

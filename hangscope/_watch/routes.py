@@ -17,11 +17,13 @@ from hangscope._live.pipe_dump import DumpOptions, dump_together
 from hangscope._live.processes import Process, gpu_processes, may_use_cuda
 from hangscope._live.thread_states import is_suspended
 from hangscope._snapshot.model import Snapshot
+from hangscope._watch.host_motion import sleeping_threads
 from hangscope._watch.load import Load, gpu_load
 from hangscope._watch.looks import Look, Outcome, Scene
 from hangscope._watch.verdict import after_one_dump, after_two_rounds
 
 _LONGEST_GAP_SECONDS = 10
+_SETTLE_SECONDS = 0.1
 _AT_ONCE = 4
 _MORE_TIMEOUTS_FOR_A_DUMP = 2
 
@@ -32,18 +34,22 @@ def _look_twice(
     def capture_all(label: str) -> list[Captured]:
         targets = [(process, stall / snapshot_name(process.pid, label)) for process in processes]
         with scene.signals_held():
-            each = with_ras(capture, [process.pid for process in processes])
+            each = with_ras(capture, pids)
             return capture_each(targets, each, at_once=_AT_ONCE, cancelled=scene.stop)
 
+    pids = [process.pid for process in processes]
     captures = capture_all("first")
+    scene.stop.wait(_SETTLE_SECONDS)  # for the threads that a pause has woken
+    sleeping = sleeping_threads(pids)
     if scene.stop.wait(min(scene.alarm.timeout, _LONGEST_GAP_SECONDS)):
         return Look(Outcome.UNCONFIRMED, "the watch ended before a second capture", captures)
+    slept_through = {thread for thread, _ in sleeping & sleeping_threads(pids)}
     captures += capture_all("second")
     if scene.stop.is_set():
         return Look(Outcome.UNCONFIRMED, "the watch ended during the second capture", captures)
     if not all(process.is_alive() for process in processes):
         return Look(Outcome.UNCONFIRMED, "a process exited before the second capture was over", captures)
-    return after_two_rounds(captures, gpu_is_idle=gpu_is_idle)
+    return after_two_rounds(captures, slept_through, gpu_is_idle=gpu_is_idle)
 
 
 @dataclass

@@ -14,7 +14,9 @@ _PREFIX = "stall-"
 
 class Shelf:
     def __init__(self, folder: Path, most_stalls: int, most_bytes: int) -> None:
-        self.folder = folder.absolute()
+        self.folder = folder
+        with suppress(FileNotFoundError):  # a job may run in a folder that has been removed
+            self.folder = folder.absolute()
         self._most_stalls, self._most_bytes = most_stalls, most_bytes
         self.stalls = 0
         self._unconfirmed: dict[bool, Path] = {}

@@ -9,7 +9,7 @@ from hangscope._diagnose.job.suspects import Suspect
 from hangscope._diagnose.policy import Certainty
 from hangscope._live.many import Captured
 from hangscope._snapshot.model import Snapshot
-from hangscope._watch.host_motion import Motion, host_motion, waits_on_a_lock
+from hangscope._watch.host_motion import Motion, host_motion, is_deadlocked
 from hangscope._watch.looks import Look, Outcome
 
 
@@ -28,7 +28,8 @@ def after_one_dump(reason: str, captures: list[Captured]) -> Look:
     return Look(Outcome.STALLED, reason, captures, findings, _suspects(job), has_cost_the_context=True)
 
 
-def after_two_rounds(captures: list[Captured], *, gpu_is_idle: bool = False) -> Look:
+def after_two_rounds(captures: list[Captured], slept_through: set[int], *, gpu_is_idle: bool = False) -> Look:
+    """`slept_through` has the threads that never woke between the rounds."""
     job, snapshots = _diagnose(captures)
     pairs = []
     for step in job.progress:
@@ -37,7 +38,7 @@ def after_two_rounds(captures: list[Captured], *, gpu_is_idle: bool = False) -> 
         is_whole = all(grid.complete for grid in (*earlier.grids, *later.grids))
         pairs.append(_Pair(earlier, later, step.moved if is_whole else None, job.latest[step.later].findings))
     suspects = _suspects(job)
-    outcome, reason = _judge_gpus(pairs) or _judge_hosts(pairs, suspects, gpu_is_idle)
+    outcome, reason = _judge_gpus(pairs) or _judge_hosts(pairs, suspects, slept_through, gpu_is_idle)
     findings = [finding for pair in pairs if pair.gpu_moved is False for finding in pair.findings]
     return Look(outcome, reason, captures, findings, suspects)
 
@@ -65,14 +66,18 @@ def _judge_gpus(pairs: list[_Pair]) -> tuple[Outcome, str] | None:
     return None
 
 
-def _judge_hosts(pairs: list[_Pair], suspects: list[Suspect], gpu_is_idle: bool) -> tuple[Outcome, str]:
+def _judge_hosts(
+    pairs: list[_Pair], suspects: list[Suspect], slept_through: set[int], gpu_is_idle: bool
+) -> tuple[Outcome, str]:
     motions = {host_motion(pair.earlier, pair.later) for pair in pairs}
     if Motion.MOVED in motions:
         return Outcome.CLEARED, "the job moved on the host between two captures"
     # A host that waits for a working GPU looks the same at every step.
     if not pairs or not (gpu_is_idle or all(_is_known_idle(pair.later) for pair in pairs)):
         return Outcome.UNCONFIRMED, "the GPU's state could not be captured twice"
-    if motions == {Motion.STILL} and (suspects or all(waits_on_a_lock(pair.later) for pair in pairs)):
+    # So does a job with one slow rank, but there every main thread wakes at each step.
+    is_held_up = bool(suspects) and any(pair.later.pid in slept_through for pair in pairs)
+    if motions == {Motion.STILL} and (is_held_up or all(is_deadlocked(pair.later, slept_through) for pair in pairs)):
         return Outcome.STALLED, f"{_pids(pairs)} stood at the same place on the host in two captures"
     return Outcome.UNCONFIRMED, "no kernel runs, and nothing on the host tells a stall from an idle job"
 

@@ -69,6 +69,50 @@ def test_a_process_that_is_stopped_in_mid_attach(trial, moment):
     trial.require_unharmed(stays_stopped="A signal to suspend" not in trial.text("output"))
 
 
+@pytest.mark.parametrize(("moment", "number"), [("starting", signal.SIGTERM), ("attached", signal.SIGUSR1)])
+def test_a_scheduler_signals_every_process_of_a_job_that_handles_it(trial, moment, number):
+    trial.start_target("handlers")
+    hangscope = attach_until(trial, moment)
+    [debugger] = trial.debuggers()
+    for pid in (debugger, parent_of(debugger), hangscope.pid, trial.pid):
+        os.kill(pid, number)
+    hangscope.wait()
+    trial.require_unharmed()
+
+
+def test_a_terminal_that_is_resized_throughout(trial):
+    trial.start_target()
+    hangscope = attach_until(trial, "starting")
+    while hangscope.poll() is None:
+        os.kill(trial.pid, signal.SIGWINCH)
+        time.sleep(0.03)
+    assert hangscope.returncode == 0 and open_snapshot(trial.snapshot).warnings == []
+    trial.require_unharmed()
+
+
+@pytest.mark.parametrize(
+    ("trait", "variables", "cause"),
+    [("masked", {}, "blocks SIGURG"), ("", {"TMPDIR": "/no/such"}, "/no/such, is missing")],
+)
+def test_an_attach_that_the_driver_could_not_finish_is_not_begun(trial_on, trait, variables, cause):
+    trial = trial_on()
+    trial.start_target(trait, **variables)
+    assert trial.attach() == 1 and cause in trial.text("errors")
+    saved = open_snapshot(trial.snapshot)
+    assert "[infcall]" not in saved.mi_log and saved.host_threads
+
+
+def test_a_process_that_replaces_itself_in_mid_attach(trial_on):
+    trial = trial_on()
+    trial.start_target("exec")
+    hangscope = attach_until(trial, "collecting")
+    os.kill(trial.pid, signal.SIGUSR1)
+    hangscope.wait()
+    trial.job.stdin.write(b"\n")
+    assert trial.read_line(60) == "alive" and trial.thread_values("TracerPid") == {"0"}
+    assert "time ran out" not in trial.text("errors")
+
+
 def test_a_sigcont_that_discards_cuda_gdbs_own_stop(trial_on):
     trial = trial_on()
     trial.start_target()

@@ -1,11 +1,12 @@
 """Stalls that no kernel explains, and what the watch writes for programs."""
 
 import json
+import os
 import signal
 import socket
 import sys
 
-from toolchain import ROOT, hangscope_json
+from toolchain import HANGSCOPE, ROOT, hangscope_json
 from watch.jobs import JOB, cores, is_running, until
 
 SOON = ("--timeout", "0.3")
@@ -81,6 +82,23 @@ def test_a_quiet_job_whose_python_moves_on_is_cleared(bench):
     steps = "import time\n" + "time.sleep(0.1)\n" * 1500
     run = bench.hangscope("run", *SOON, *HOOK, "--", sys.executable, "-c", steps)
     run.expect("Cleared: the job moved on the host")
+
+
+def test_a_main_thread_that_waits_for_a_working_one_is_no_stall(bench):
+    work = "lambda: [threading.Event().wait(0.05) for _ in range(3000)]"
+    script = f"import threading; worker = threading.Thread(target={work}); worker.start(); worker.join()"
+    run = bench.hangscope("run", "--timeout", "1", "--kill-any-stall", "--", sys.executable, "-c", script)
+    run.expect("left running"), run.expect("left running")
+    assert "Stalled" not in run.said
+
+
+def test_a_pipe_for_events_that_nobody_reads_and_a_removed_folder_hold_up_no_job(bench):
+    os.mkfifo(bench.folder / "events")
+    words = *HANGSCOPE, "run", "--events", bench.folder / "events", "--", "sh", "-c", "read line; exit 7"
+    run = bench.start("sh", "-c", 'mkdir gone; cd gone; rmdir ../gone; exec "$@"', "sh", *words)
+    run.expect("without that file")
+    run.tell("go")
+    assert run.wait() == 7
 
 
 def test_any_stall_may_be_killed_on_request(bench):

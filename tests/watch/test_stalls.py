@@ -112,10 +112,10 @@ def test_a_failed_attach_by_real_cuda_gdb_confirms_nothing_and_harms_nothing(ben
     job = bench.job(ATTACH_ERROR="0xa")
     watch = bench.hangscope("watch", job.pid, *SOON, "--kill", "--json", "--cuda-gdb", cuda_gdb())
     watch.expect("Could not capture the GPU state")
-    older, _ = (Path(watch.expect("Not confirmed").split("`")[1].split()[-1]) for _ in range(2))
+    older, paged, newest = (Path(watch.expect("Not confirmed").split("`")[1].split()[-1]) for _ in range(3))
     watch.send_signal(signal.SIGINT)
     assert (causes(watch.finish()), watch.returncode) == ([], 0)
-    assert len(bench.stalls()) == 1 and not older.exists()
+    assert set(bench.stalls()) == {paged, newest} and not older.exists()
     assert job.ask("ping") == "alive"
 
 

@@ -12,7 +12,7 @@ from hangscope._live.debugger import failures, target
 from hangscope._live.debugger.folders import debugger_environment
 from hangscope._live.debugger.program import command_line, version_numbers
 from hangscope._live.debugger.session import Session, SessionError
-from hangscope._live.thread_states import HELD, is_alive, is_suspended, read_threads, tracer_of
+from hangscope._live.thread_states import HELD, can_be_stopped_by, is_alive, is_suspended, read_threads, tracer_of
 from hangscope._live.warden import Orders
 from hangscope._live.warden.phases import Phase
 
@@ -22,7 +22,16 @@ _DETACH_SECONDS = 30.0
 _SPARE_SECONDS = 5.0  # after the deadline, until the warden leaves by itself
 _LAST_TO_DELIVER_ITS_INTERRUPT = (13, 2)  # later ones also need to interrupt the target in order to detach
 _FIRST_TO_SHOW_REFUSALS = (12, 9)
-_HARMLESS_IF_IGNORED = (signal.SIGXFSZ, signal.SIGPIPE, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_FIRST_TO_ATTACH_BY_DESCRIPTOR = (13, 1)
+_NUDGES = (
+    signal.SIGXFSZ,
+    signal.SIGWINCH,
+    signal.SIGPIPE,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+)
 _REAL_TIME_SIGNALS = " ".join(f"SIG{number}" for number in range(signal.SIGRTMIN, signal.SIGRTMAX + 1))
 
 _wardens: set["subprocess.Popen[bytes]"] = set()
@@ -36,6 +45,11 @@ class Debugger(NamedTuple):
     program: Path
     version: str
 
+    def attaches_by_call(self, pid: int) -> bool:
+        """The older protocol, in which cuda-gdb also retries after a refusal."""
+        is_older = version_numbers(self.version) < _FIRST_TO_ATTACH_BY_DESCRIPTOR
+        return is_older or not target.driver_offers_descriptor(pid)
+
 
 def wait_until_released() -> None:
     """Returns when every cuda-gdb that this process started has let its target go, however long that takes."""
@@ -45,11 +59,10 @@ def wait_until_released() -> None:
 
 def choose_nudge(pid: int) -> signal.Signals:
     """A signal that reaches the target, and does nothing if it is delivered. Some servers act on SIGWINCH."""
-    threads = read_threads(pid)
-    for number in (signal.SIGWINCH, *_HARMLESS_IF_IGNORED):
-        for thread in threads:
-            is_ignored = number not in thread.caught if number == signal.SIGWINCH else number in thread.ignored
-            if is_ignored and number not in thread.blocked:
+    for thread in read_threads(pid)[:1]:
+        harmless = thread.ignored | ({signal.SIGWINCH} - thread.caught)
+        for number in _NUDGES:
+            if number in harmless and can_be_stopped_by(pid, number):
                 return number
     return signal.SIGWINCH  # cuda-gdb is told to swallow it, so only one that comes late is delivered
 
@@ -59,7 +72,8 @@ def _attach_command(debugger: Debugger, pid: int, nudge: signal.Signals, setting
     settings = [*settings, f"handle {_REAL_TIME_SIGNALS} nostop noprint pass"]
     if version_numbers(debugger.version) <= _LAST_TO_DELIVER_ITS_INTERRUPT:
         # After a refusal by the driver it would stop the target with SIGINT, and later deliver that signal.
-        settings += ["set may-interrupt off", f"handle {nudge.name} stop print nopass", "handle SIGINT nostop pass"]
+        settings += ["set may-interrupt off", "handle SIGINT nostop pass"]
+        settings += [f"handle {nudge.name} stop print nopass"] if debugger.attaches_by_call(pid) else []
     symbols = [f"file /proc/{pid}/exe"] if target.executable_is_here(pid) else []  # before the pause, not during it
     return command_line(debugger.program, settings, [*symbols, f"attach {pid}"])
 
@@ -91,7 +105,8 @@ class Attachment:
         except SessionError:
             if failure := self._failure():
                 raise failure from None
-            raise
+            if is_alive(self.pid):
+                raise
         if not is_alive(self.pid):
             raise HangscopeError("the process ended during the attach")
         if "debugger" in session.notices and tracer_of(self.pid) != int(session.notices["debugger"]):
@@ -148,7 +163,7 @@ class Attachment:
         notices = self.session.notices
         if not is_alive(self.pid):
             return f"Process {self.pid} ended during the capture."
-        if self.stopped_every_thread and notices.get("phase") != Phase.DETACHED.value:
+        if self.stopped_every_thread and notices.get("phase") not in (Phase.DETACHED.value, Phase.REPLACED.value):
             return "cuda-gdb ended without detaching, so check that the process still works."
         if "skipped" in notices:
             return (

@@ -46,7 +46,9 @@ class CoreRequest:
         if not (reply.ok and self._is_written()):
             shutil.rmtree(self._staging, ignore_errors=True)
             said = reply.field("msg") or reply.printed.strip().rpartition("\n")[2]
-            raise HangscopeError(f"cuda-gdb wrote none ({said})", "It takes cuda-gdb 12.7 or later.")
+            is_the_drivers = "CUDBG_ERROR" in reply.printed + said
+            remedy = "The driver refused it." if is_the_drivers else "It takes cuda-gdb 12.7 or later."
+            raise HangscopeError(f"cuda-gdb wrote none ({said})", remedy)
 
     def _give_to(self, user: int, *others: Path) -> None:
         for path in (self._staging, *others):

@@ -22,6 +22,7 @@ _QUOTED = "the driver's debugger failed ({said})"
 _MOST_THREADS_NAMED = 3
 # The first that matches wins.
 _KNOWN = (
+    ("is executing new program", "the process replaced itself with another program in mid-attach", "Try again."),
     (
         "Could not find CUDA Debugger back-end",
         "the driver's debugger library, libcudadebugger.so.1, is missing",
@@ -105,8 +106,8 @@ def silent_failure(pid: int, messages: list[str]) -> HangscopeError:
             "Put the same version of libcuda back at its path, and try again.",
         )
     return HangscopeError(
-        "the process has loaded the CUDA driver, but cuda-gdb found no GPU in it",
-        "Check that nvidia-smi lists this process, and that hangscope runs in the same container.",
+        "the process has loaded the CUDA driver, but cuda-gdb found no GPU in it, or gave up waiting for the driver",
+        "Check that nvidia-smi lists this process, and try again.",
     )
 
 
@@ -125,6 +126,13 @@ def suspended(pid: int) -> HangscopeError:
         "the process is stopped or frozen, and reading its GPU means running code in it",
         f"A suspended job is not a hung one. Resume it (`kill -CONT {pid}`, `fg`, `scontrol resume` or "
         "`docker unpause`), and attach if it still makes no progress.",
+    )
+
+
+def deaf_to_signals() -> HangscopeError:
+    return HangscopeError(
+        "every thread blocks SIGURG, with which cuda-gdb stops the process when the driver has news",
+        "cuda-gdb 13.1 or later, on a driver for CUDA 13.1 or later, does not need it.",
     )
 
 
@@ -149,6 +157,8 @@ def refusal(pid: int, messages: list[str]) -> HangscopeError:
         return HangscopeError("the process ended before the attach")
     if tracer := tracer_of(pid):
         return already_traced(tracer)
+    if read_thread(pid, pid) is None:
+        return HangscopeError("its main thread has exited, and cuda-gdb attaches only through that", "Use --no-pause.")
     if not re.search("Operation not permitted|Permission denied", message):
         return logged_failure([message]) or HangscopeError(f"cuda-gdb said: {message[-300:]}", _MATCH_THE_DRIVER)
     return HangscopeError(_DENIED, _permission_remedy(pid))

@@ -1,5 +1,7 @@
 """Captures a live process. Whatever goes wrong, the target is released and what was read is saved."""
 
+import os
+import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -16,13 +18,21 @@ from hangscope._live.debugger import failures, target
 from hangscope._live.debugger.attachment import Attachment, Debugger, NoDevicesError
 from hangscope._live.debugger.collector import collect
 from hangscope._live.debugger.core_dump import CoreRequest
+from hangscope._live.debugger.folders import temporary_folder
 from hangscope._live.debugger.host_only import settings_without_driver
 from hangscope._live.debugger.host_stacks import read_host_stacks
 from hangscope._live.debugger.interrupts import deferring_signals
 from hangscope._live.debugger.program import find_cuda_gdb, version_of
 from hangscope._live.debugger.session import Session
 from hangscope._live.evidence import gather
-from hangscope._live.thread_states import blocked_threads, is_alive, is_frozen, is_suspended, tracer_of
+from hangscope._live.thread_states import (
+    blocked_threads,
+    can_be_stopped_by,
+    is_alive,
+    is_frozen,
+    is_suspended,
+    tracer_of,
+)
 from hangscope._snapshot.model import Snapshot
 from hangscope._snapshot.store import save_snapshot
 
@@ -126,9 +136,19 @@ class _Capture:
             raise failures.unstoppable(self.pid, [thread.id for thread in blocked])
         if tracer := tracer_of(self.pid):
             raise failures.already_traced(tracer)
-        if calls_driver and target.driver_libraries(self.pid) != [] and is_suspended(self.pid):
+        if calls_driver and target.driver_libraries(self.pid) != []:
             self.may_attach_again = True
+            self._check_driver_can_answer()
+
+    def _check_driver_can_answer(self) -> None:
+        if is_suspended(self.pid):
             raise failures.suspended(self.pid)
+        if self._debugger.attaches_by_call(self.pid) and not can_be_stopped_by(self.pid, signal.SIGURG):
+            raise failures.deaf_to_signals()
+        if not os.path.isdir((folder := temporary_folder(self.pid)).ours):
+            raise HangscopeError(
+                f"its TMPDIR, {folder.theirs}, is missing", "Create it: cuda-gdb meets the driver there."
+            )
 
     @contextmanager
     def _attached(self, settings: list[str], *, calls_driver: bool) -> Iterator[Attachment]:

@@ -137,7 +137,7 @@ class Session:
         if self.cancel.is_set():
             raise SessionError("it was interrupted")
         if self._output_ended:
-            said = [line.strip() for line in "".join(self.messages[-200:]).splitlines() if line.strip()]
+            said = [line.strip() for line in "".join(self.messages[-200:]).splitlines() if _is_news(line)]
             crash = [line for line in said if re.search("SIG[A-Z]+|internal-error|terminate called", line)]
             detail = f" ({(crash or said[-1:])[0][:300]})" if said else ""
             raise SessionError(f"cuda-gdb ended unexpectedly{detail}", "Try another version with --cuda-gdb.")
@@ -183,3 +183,8 @@ class Session:
             line = f"{line[:_MAX_LOGGED_LINE]} [cut]"
         self._log.append(f"{time.monotonic() - self._started_at:.4f} {line}\n")
         self._logged += len(line)
+
+
+def _is_news(line: str) -> bool:
+    """The rows that `handle` prints are not."""
+    return bool(line.strip()) and not re.search(r"\t(?:Yes|No|Print)\t", line)

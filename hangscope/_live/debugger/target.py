@@ -10,6 +10,8 @@ from hangscope._live.evidence.procfs import mapped_files, read_status, read_text
 from hangscope._live.thread_states import is_alive
 
 DRIVER_LIBRARY = re.compile(r"/libcuda\.so[^/]*$")
+_DESCRIPTOR_SYMBOL = b"cudbgInitiateDebuggerAttachProcedureFd"
+_SYMBOL_NAMES_BYTES = 2**20  # a library has them near its start
 
 
 def check_attachable(pid: int) -> None:
@@ -33,6 +35,13 @@ def driver_libraries(pid: int) -> list[str] | None:
     with suppress(OSError):
         return [path for path in mapped_files(pid) if DRIVER_LIBRARY.search(path)]
     return None
+
+
+def driver_offers_descriptor(pid: int) -> bool:
+    for path in driver_libraries(pid) or ():
+        with suppress(OSError), open(f"/proc/{pid}/root{path}", "rb") as library:
+            return _DESCRIPTOR_SYMBOL in library.read(_SYMBOL_NAMES_BYTES)
+    return False
 
 
 def readable_ranges(pid: int) -> list[range]:

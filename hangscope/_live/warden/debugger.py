@@ -14,6 +14,18 @@ from hangscope._live.thread_states import STOPPED, ThreadState, read_thread
 from hangscope._live.warden.pipes import LineReader, Writer
 
 _FREEZE_SECONDS = 2.0
+QUIT_SIGNAL = signal.SIGHUP  # at this it detaches and exits; at SIGTERM it can also send the target SIGINT
+# What schedulers send to every process of a job.
+STRAY_SIGNALS = frozenset(
+    {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU}
+)
+
+
+def _shield_from_signals() -> None:
+    """Blocked, since it sets handlers for some; and ignored, since a shell script around it may clear the mask."""
+    for number in STRAY_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, STRAY_SIGNALS)
 
 
 def working_folder(environment: Mapping[str, str], pid: int) -> Path:
@@ -33,6 +45,7 @@ class Debugger:
             stderr=its_output,
             pass_fds=[output],  # at a broken pipe it would exit without detaching, should the warden be killed
             start_new_session=True,
+            preexec_fn=_shield_from_signals,
             umask=0o022,  # the target, which may be another user's, must get into its folder
         )
         os.close(its_input)

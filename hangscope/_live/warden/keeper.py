@@ -7,7 +7,7 @@ import time
 from hangscope._live.thread_states import HELD, ThreadState, is_suspended, read_threads
 from hangscope._live.warden import NOTICE, Orders, repair
 from hangscope._live.warden.course import Course
-from hangscope._live.warden.debugger import Debugger
+from hangscope._live.warden.debugger import QUIT_SIGNAL, STRAY_SIGNALS, Debugger
 from hangscope._live.warden.helping import Helper
 from hangscope._live.warden.phases import Phase
 from hangscope._live.warden.pipes import LineReader, Writer, wait_for_any
@@ -22,13 +22,14 @@ _TERMINATE_AFTER = 12.0
 _KILL_UNATTACHED_AFTER = 18.0
 _KILL_AFTER = 60.0
 
-_PROBE, _DETACH, _FORGET_DRIVER = b"01", b"02", b"03"  # the tokens of the warden's own commands
+_PROBE, _DETACH, _SETTING = b"01", b"02", b"03"  # the tokens of the warden's own commands
 _STOP_SIGNALS = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 
 
 class Keeper:
     def __init__(self, orders: Orders) -> None:
         self._pid, self._leave_at = orders.pid, time.monotonic() + orders.seconds
+        self._nudge = signal.Signals(orders.nudge)
         self._stop_is_theirs = is_suspended(orders.pid)
         self._commands, self._replies = LineReader(0), Writer(1)
         self._course, self._debugger = Course(), Debugger(orders.debugger)
@@ -80,7 +81,9 @@ class Keeper:
         self._helper.help(threads)
         if course.phase.may_end_debugger and course.idle_seconds > _IDLE_AFTER:
             self._tell("idle", course.phase.value)
-        if course.phase is Phase.SEIZING and not _all_held(threads) and course.idle_seconds > _DROP_SEIZE_AFTER:
+        if course.phase is Phase.REPLACED:
+            self._kill()
+        elif course.phase is Phase.SEIZING and not _all_held(threads) and course.idle_seconds > _DROP_SEIZE_AFTER:
             self._tell("unstoppable", " ".join(str(thread.id) for thread in threads if thread.state != HELD))
             self._kill()
         elif not course.was_ready and self._when_probed is None and _all_held(traced):
@@ -103,6 +106,7 @@ class Keeper:
         traced = self._traced_among(read_threads(self._pid))
         if _all_held(traced) and _activity(traced) == self._when_probed:
             self._course.enter(Phase.READY)
+            self._debugger.input.write([_console(f"handle {self._nudge.name} nostop noprint pass")])  # for the detach
             self._tell("debugger", self._debugger.pid)
         self._when_probed = None
 
@@ -124,18 +128,18 @@ class Keeper:
             # A detach resumes the target, and after a GPU fault cuda-gdb kills it instead. With no symbols for the
             # driver, it lets go of the host side alone.
             self._tell("skipped", "the driver's detach")
-            self._debugger.input.write([_FORGET_DRIVER + b'-interpreter-exec console "nosharedlibrary"'])
+            self._debugger.input.write([_console("nosharedlibrary")])
         self._debugger.input.write([_DETACH + b"-target-detach"])
 
     def _insist(self, *, is_traced: bool) -> None:
-        """By degrees. At the end of its input, and at SIGTERM, cuda-gdb still detaches."""
+        """By degrees. At the end of its input, and at the signal, cuda-gdb still detaches."""
         idle = self._course.idle_seconds
         is_deaf = self._course.phase is Phase.GAVE_UP and not self._course.was_ready
         if idle > _HANG_UP_AFTER:
             self._debugger.input.close()
         if idle > (_IDLE_AFTER if is_deaf else _TERMINATE_AFTER) and "terminated" not in self._told:
             self._tell("terminated", self._course.phase.value)
-            self._debugger.send_signal(signal.SIGTERM)
+            self._debugger.send_signal(QUIT_SIGNAL)
         elif idle > (_KILL_AFTER if is_traced else _KILL_UNATTACHED_AFTER):
             self._kill()
 
@@ -147,6 +151,7 @@ class Keeper:
         if self._course.entered_at != entered_at:
             return self._debugger.send_signal(signal.SIGCONT)
         self._tell("killed", self._course.phase.value)
+        repair.remove_breakpoints(self._pid)  # now, while a thread that reaches one is still only stopped
         self._debugger.send_signal(signal.SIGKILL)
         self._debugger.process.wait()
 
@@ -174,6 +179,10 @@ class Keeper:
             self._replies.write([])
 
 
+def _console(command: str) -> bytes:
+    return _SETTING + f'-interpreter-exec console "{command}"'.encode()
+
+
 def _all_held(threads: list[ThreadState]) -> bool:
     return all(thread.state == HELD for thread in threads)
 
@@ -183,9 +192,7 @@ def _activity(threads: list[ThreadState]) -> list[tuple[int, int]]:
 
 
 def main(orders: str) -> None:
-    # Schedulers signal every process of a job. Handlers, because cuda-gdb would inherit SIG_IGN and a mask.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+    for number in (*STRAY_SIGNALS, QUIT_SIGNAL):
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     Keeper(Orders(*json.loads(orders))).run()

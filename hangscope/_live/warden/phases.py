@@ -13,6 +13,7 @@ class Phase(Enum):
     HELD = "held"  # it is stopped, and cuda-gdb is between two steps
     GAVE_UP = "gave-up"  # cuda-gdb 13 has dropped the attach, and may never read a command again
     READY = "ready"  # cuda-gdb takes commands, and the target is stopped unless ptrace was refused
+    REPLACED = "replaced"  # it has called exec, which leaves no driver to detach from
     DETACHED = "detached"
 
     @property
@@ -31,6 +32,7 @@ _TRANSITIONS = (
     (r"\*stopped", Phase.HELD),
     (r'&"warning: May not interrupt or stop', Phase.REFUSED),
     (r'&"warning: Failed to attach in time', Phase.GAVE_UP),
+    (r'~"process \d+ is executing new program', Phase.REPLACED),
     (r'~"\[Inferior \d+ \(process \d+\) detached', Phase.DETACHED),
 )
 _EVENT = re.compile("|".join(f"({pattern})" for pattern, _ in _TRANSITIONS).encode())
@@ -38,7 +40,7 @@ _EVENT = re.compile("|".join(f"({pattern})" for pattern, _ in _TRANSITIONS).enco
 
 def next_phase(phase: Phase, line: bytes) -> Phase:
     found = _EVENT.match(line)
-    if not found or not found.lastindex:
+    if not found or not found.lastindex or phase is Phase.REPLACED:
         return phase
     announced = _TRANSITIONS[found.lastindex - 1][1]
     if not line.startswith(b"*"):
