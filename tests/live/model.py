@@ -43,7 +43,8 @@ def build_debugger(folder, version):
     backend = compile_c(folder / "backend.so", "-shared", f"-I{header.parent}", *flags, "backend.c")
     command = shlex.join(map(str, [sys.executable, "-IS", HERE / "debugger.py", backend, program]))
     wrapper = folder / "cuda-gdb"
-    wrapper.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    # A command before the exec makes dash unblock every signal.
+    wrapper.write_text(f'#!/bin/sh\nuname >/dev/null\nexec {command} "$@"\n')
     wrapper.chmod(0o755)
     return wrapper
 

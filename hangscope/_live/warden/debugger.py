@@ -22,10 +22,18 @@ STRAY_SIGNALS = frozenset(
 
 
 def _shield_from_signals() -> None:
-    """Blocked, since it sets handlers for some; and ignored, since a shell script around it may clear the mask."""
+    """Blocked, since it sets handlers for some; and ignored, should a script around it clear the mask."""
     for number in STRAY_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, STRAY_SIGNALS)
+
+
+def _keeping_mask(command: Sequence[str]) -> Sequence[str]:
+    """A toolkit's cuda-gdb can be a script. dash unblocks every signal once it has run a command, and bash does not."""
+    with suppress(OSError), open(command[0], "rb") as program:
+        if program.readline(100).split() == [b"#!/bin/sh"] and (bash := shutil.which("bash")):
+            return [bash, "--posix", *command]
+    return command
 
 
 def working_folder(environment: Mapping[str, str], pid: int) -> Path:
@@ -39,7 +47,7 @@ class Debugger:
         output, its_output = os.pipe()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         self.process = subprocess.Popen(
-            command,
+            _keeping_mask(command),
             stdin=its_input,
             stdout=its_output,
             stderr=its_output,
