@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
+from hangscope._report.redact_hosts import named_hosts, replace_domain_names
 from hangscope._report.redact_random import replace_random_words
 from hangscope._report.redact_secrets import replace_known_forms
 from hangscope._report.redact_variables import is_harmless
@@ -20,14 +21,6 @@ _PACKAGE_FOLDER = re.compile(r"/(?:site|dist)-packages/.*|/lib/python\d[\d.t]*/(
 # A terminal's colours, also as JSON, Python and syslog spell them. They would hide where a word begins.
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|[\\#]033|\^\[)\[[0-9;]{0,20}[mK]")
 _VARIABLE = re.compile(r"""(?<![\w-])([A-Z][A-Z\d]{0,40}_[A-Z\d_]{1,80})=("[^"\n]*"|'[^'\n]*'|\S*)""")
-# A syslog line, what `uname -a` prints, NCCL's log and RAS report, torchrun's summary, and PyTorch's sockets.
-_NAMED_HOST = re.compile(
-    r":\d\d:\d\d\S{0,16} ([A-Za-z][\w.-]{0,99}) (?:kernel|[\w.-]{1,40}\[\d+\]): "
-    r"|Linux (?!version)(\S{1,99}) \d+\.\d+\.\d"
-    r"|(?<![\w.-])([A-Za-z][\w.-]{0,99}):\d{1,9}:\d{1,9} \[\d+\] "
-    r'|(?:"host": ?"|process \d{1,9} on node |\bhost {2,9}: )([A-Za-z][\w.-]{0,99})(?![\w:])'
-    r"|\[([A-Za-z][\w.-]{0,99})\]:\d{4,5}\b|connect to \(([A-Za-z][\w.-]{0,99}), \d{2,5}\)"
-)
 _URL = re.compile(r"""(?<=[a-z0-9]://)[^\s"'>/][^\s"'>]*""")
 _LOGIN = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?!@|plt\b|GLIBC|CXXABI|libc|srel\b)[A-Za-z][\w.-]*")
 _UUID = re.compile(r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -77,8 +70,8 @@ class Redactor:
     def learn_from(self, text: str) -> None:
         for home in _HOME.finditer(text):
             self.learn("user", home[1])
-        for host in _NAMED_HOST.finditer(text):
-            self.learn("host", host[host.lastindex or 0])
+        for host in named_hosts(text):
+            self.learn("host", host)
         for serial in _SERIAL.finditer(text):
             self.learn("serial", serial[2])
 
@@ -136,6 +129,7 @@ class Redactor:
         ]
         for pattern, replacement in steps:
             text = pattern.sub(replacement, text)
+        text = replace_domain_names(text, lambda name: self.stand_in("host", name))
         return self._learnt_pattern().sub(self._name, text) if self._kinds else text
 
     def _learnt_pattern(self) -> re.Pattern[str]:

@@ -202,3 +202,41 @@ def test_markup_and_escapes_stay_text_in_every_member(tmp_path):
     assert "&lt;img src=x" in page and "&lt;img src=x" in texts["report.html"]
     assert not re.search("<img|<a |<em>evil|<h1>evil", page) and "<img" not in texts["report.html"]
     assert "<h2>Attachments</h2>" in page
+
+
+def redacted_alone(text):
+    redactor = Redactor()
+    redactor.learn_from(text)
+    return redactor.free_text(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "Got completion from peer quokka<4567> with status=12",
+            "Got completion from peer host-1<4567> with status=12",
+        ),
+        ("Connect to quokka.hpc.example<40123> failed", "Connect to host-1<40123> failed"),
+        ("Connection closed by remote peer quokka-ib<51234>", "Connection closed by remote peer host-1<51234>"),
+        ("failed to connect to quokka:29500", "failed to connect to host-1:29500"),
+        ("HTTPConnectionPool(host='quokka', port=80)", "HTTPConnectionPool(host='host-1', port=80)"),
+        ("cannot reach db7.corp.example.com. Is db7 up?", "cannot reach host-1. Is host-2 up?"),
+        ("cannot reach Store.Example.ORG for the store", "cannot reach host-1 for the store"),
+        ("no route: trainer-0.jobs.svc.cluster.local", "no route: host-1"),
+    ],
+)
+def test_a_host_is_known_by_its_port_or_its_domain(text, expected):
+    assert redacted_alone(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "self.model.net scipy.io torch.distributed.local nvidia.com/gpu self.fc1.net(x) libnccl.so.2",
+        "NVRM: GPU at PCI:0000:3b:00 stalled at step:12000",
+        "raised from run at ProcessGroupNCCL.cpp:1234, in reduce<1024> called from reduce<512>(float*)",
+    ],
+)
+def test_code_is_not_taken_for_a_host(text):
+    assert redacted_alone(text) == text
