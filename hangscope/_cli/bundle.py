@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hangscope._cli.console import say
-from hangscope._cli.output import with_kernel_log
+from hangscope._cli.output import read_kernel_log, with_kernel_log
 from hangscope._files import keeping_earlier, refuse_to_overwrite
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
     output = arguments.output
     refuse_to_overwrite([output], (*arguments.paths, *arguments.include, arguments.kernel_log))
     inputs = Inputs(arguments.paths)
-    captures = with_kernel_log(inputs, arguments.kernel_log)
+    kernel_log = read_kernel_log(arguments.kernel_log)
+    captures = with_kernel_log(inputs, kernel_log)
     pack(
         _with_baseline(captures) if arguments.no_redact else captures,
         output,
@@ -46,6 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
         facts=inputs.facts,
         are_ranks=inputs.are_ranks,
         include=arguments.include,
+        kernel_log=kernel_log,
         redact=not arguments.no_redact,
     )
     return 0
@@ -59,6 +61,7 @@ def pack(
     facts: Sequence["RankFacts"] = (),
     are_ranks: bool = False,
     include: Sequence[Path] = (),
+    kernel_log: str | None = None,
     redact: bool = True,
 ) -> None:
     from hangscope._report.bundle import write_bundle
@@ -66,12 +69,21 @@ def pack(
 
     with keeping_earlier(path, say):
         contents = write_bundle(
-            inputs, path, unreadable=unreadable, facts=facts, are_ranks=are_ranks, include=include, redact=redact
+            inputs,
+            path,
+            unreadable=unreadable,
+            facts=facts,
+            are_ranks=are_ranks,
+            include=include,
+            kernel_log=kernel_log,
+            redact=redact,
         )
     packed = render_text(
         "bundle/packed.txt.j2", path=path, size=path.stat().st_size, contents=contents, skipped=unreadable
     )
     print(packed, end="", file=sys.stderr)
+    if kernel_log == "":
+        say("the kernel log holds no message that bears on a hang; --include packs a whole file")
 
 
 def _with_baseline(captures: Iterable[tuple[str, "Snapshot"]]) -> Iterator[tuple[str, "Snapshot"]]:

@@ -20,11 +20,11 @@ _log = logging.getLogger(__name__)
 # Those modules import the engine inside `run`, which keeps --help quick.
 COMMANDS = {
     "attach": "capture a hung process and explain the hang",
-    "analyze": "explain a snapshot, GPU core, bundle or cuda-gdb log",
+    "analyze": "explain a hang from saved captures, or from a job's dumps, stacks and logs",
     "inspect": "look at the threads, registers, memory and code in a capture",
     "demo": "explain a staged sample hang",
     "scan": "list the spin loops and counter races in compiled code",
-    "xid": "triage the Xid errors in a kernel log",
+    "xid": "triage the Xids and other causes of a hang in kernel logs",
     "bundle": "pack a redacted bug report for the vendor",
     "run": "start a job and capture it if it stalls",
     "watch": "capture a running job if it stalls",

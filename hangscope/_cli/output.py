@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -45,7 +46,8 @@ def report(
     stream: TextIO | None = None,
     are_ranks: bool = False,
 ) -> int:
-    opened = with_kernel_log(inputs, arguments.kernel_log)
+    kernel_log = read_kernel_log(arguments.kernel_log)
+    opened = with_kernel_log(inputs, kernel_log)
     # Opening a core starts nvdisasm, which then runs while the engine and the templates load.
     inputs = chain(list(islice(opened, 1)), opened)
     inputs, for_bundle = tee(inputs) if arguments.bundle else (inputs, iter(()))
@@ -55,15 +57,16 @@ def report(
     load_templates(for_text=not arguments.json)
     document = build_document(inputs, unreadable, are_ranks=are_ranks, facts=facts)
     _log.info("captures analysed: %d, findings: %d", len(document["captures"]), len(document["findings"]))
-    files: dict[Path, Callable[[], None]] = {}
+    files: list[tuple[Path, Callable[[], None]]] = []
     if arguments.html:
-        files[arguments.html] = partial(_write_page, document, arguments.html)
+        files.append((arguments.html, partial(_write_page, document, arguments.html)))
     if arguments.bundle:
         from hangscope._cli.bundle import pack
 
-        files[arguments.bundle] = partial(
-            pack, for_bundle, arguments.bundle, unreadable=unreadable, facts=facts, are_ranks=are_ranks
-        )
+        write = partial(pack, for_bundle, arguments.bundle, unreadable=unreadable, facts=facts, are_ranks=are_ranks)
+        files.append((arguments.bundle, partial(write, kernel_log=kernel_log)))
+    if len({os.path.realpath(path) for path, _ in files}) < len(files):
+        say(f"--html and --bundle both name {arguments.bundle}, so the page will be moved aside")
     _deliver(partial(_print, document, arguments.json, stream or sys.stdout), files)
     return _exit_status(document, has_job_files=bool(facts)) if arguments.exit_code else 0
 
@@ -94,7 +97,7 @@ def _write_page(document: dict[str, Any], path: Path) -> None:
         write_html(document, path)
 
 
-def _deliver(print_report: Callable[[], None], files: dict[Path, Callable[[], None]]) -> None:
+def _deliver(print_report: Callable[[], None], files: list[tuple[Path, Callable[[], None]]]) -> None:
     """One form of the report that fails costs none of the others. The last failure is raised."""
     failures: list[Exception] = []
     written: list[str] = []
@@ -102,7 +105,7 @@ def _deliver(print_report: Callable[[], None], files: dict[Path, Callable[[], No
         print_report()
     except Exception as error:
         failures.append(error)
-    for path, write in files.items():
+    for path, write in files:
         _log.info("writing %s", path)
         try:
             write()
@@ -118,12 +121,18 @@ def _deliver(print_report: Callable[[], None], files: dict[Path, Callable[[], No
     raise failures[-1]
 
 
-def with_kernel_log(inputs: Iterable[tuple[str, "Snapshot"]], path: Path | None) -> Iterator[tuple[str, "Snapshot"]]:
-    log = None
-    if path:
-        from hangscope._xid.source import read_log
+def read_kernel_log(path: Path | None) -> str | None:
+    if not path:
+        return None
+    from hangscope._xid.source import salvage_log
 
-        log = read_log(path)
+    log, failure = salvage_log(path)
+    if failure:
+        say(f"{failure}; only the messages before that are used")
+    return log
+
+
+def with_kernel_log(inputs: Iterable[tuple[str, "Snapshot"]], log: str | None) -> Iterator[tuple[str, "Snapshot"]]:
     for source, snapshot in inputs:
         _log.info(
             "read %s: %s, GPU state %s, kernels: %d", source, snapshot.origin, snapshot.gpu_state, len(snapshot.grids)

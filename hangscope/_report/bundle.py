@@ -51,12 +51,15 @@ def write_bundle(
     facts: Sequence[RankFacts] = (),
     are_ranks: bool = False,
     include: Sequence[Path] = (),
+    kernel_log: str | None = None,
     redact: bool = True,
 ) -> dict[str, Any]:
     """Returns what the manifest says of the contents. `unreadable` and `facts` may grow while the inputs are read."""
     included = [read_included(file) for file in include]
     removed: Counter[str] = Counter()
     captures = [(source, trim(snapshot, removed) if redact else snapshot) for source, snapshot in inputs]
+    if kernel_log and not captures:  # a capture carries it in its evidence
+        included.append(Included("kernel-log.txt", kernel_log.encode(), kernel_log))
     cargo = _Cargo(captures, list(facts), list(unreadable), included)
     cargo = _without_file_names(_redacted(cargo, removed) if redact else cargo)
     added = {member_name(number, file.name): file for number, file in enumerate(cargo.included, 1)}

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from hangscope._errors import HangscopeError
 from hangscope._xid.catalogue import entry_for, is_clean_up, look_up
 from hangscope._xid.events import Event, EventReader, without_copies
 from hangscope._xid.history import History
@@ -13,6 +14,7 @@ from hangscope._xid.messages import Scanner
 from hangscope._xid.selection import select
 from hangscope._xid.sifting import sift
 from hangscope._xid.since import Since
+from hangscope._xid.source import as_far_as_readable
 from hangscope._xid.triage import Incident, triage_since
 
 SCHEMA = 1
@@ -27,13 +29,18 @@ def describe_log(lines: Iterable[str]) -> dict[str, Any]:
 
 def describe_logs(logs: Iterable[Log], since: Since | None = None) -> dict[str, Any]:
     scanner, reader = Scanner(), EventReader()
-    scanned = (message for file, lines in logs for message in scanner.scan(lines, file))
+    failures: list[HangscopeError] = []
+    scanned = (message for file, lines in logs for message in scanner.scan(as_far_as_readable(lines, failures), file))
     messages, left_out = select(scanned, most_faults=MOST_MESSAGES, most_others=0)
     sifted = sift(without_copies(reader.read_all(messages)), scanner.devices)
     events = _from(since, sifted.kept)
+    incidents = [describe_incident(incident) for incident in triage_since(sifted.kept, History(), since)]
+    if failures and not incidents:  # part of a log cannot show that it is clean
+        raise _not_known_clean(failures, scanner.lines)
     logged = {event.code for event in sifted.kept if event.kind == "xid"}
     mentions = [mention for code, mention in scanner.mentions.by_code.items() if code not in logged]
-    warnings = time_warnings(events) + _doubts(events, _from(since, sifted.doubtful), mentions, since)
+    warnings: list[dict[str, Any]] = [{"kind": "unread-input", "reason": str(failure)} for failure in failures]
+    warnings += time_warnings(events) + _doubts(events, _from(since, sifted.doubtful), mentions, since)
     if left_out:
         warnings.append({"kind": "left-out", "count": left_out})
     if reader.unreadable:
@@ -47,10 +54,15 @@ def describe_logs(logs: Iterable[Log], since: Since | None = None) -> dict[str, 
         "earlier_events": len(sifted.kept) - len(events),
         "events": [describe_event(event) for event in events if event.kind == "xid"],
         "other_events": [describe_event(event) for event in events if event.kind != "xid"],
-        "incidents": [describe_incident(incident) for incident in triage_since(sifted.kept, History(), since)],
+        "incidents": incidents,
         "mentions": list(map(_describe_mention, mentions)),
         "warnings": warnings,
     }
+
+
+def _not_known_clean(failures: list[HangscopeError], lines_read: int) -> HangscopeError:
+    outcome = f"What could be read holds no incident (lines read: {lines_read:,})." if lines_read else None
+    return HangscopeError("; ".join(map(str, failures)), failures[0].remedy or outcome)
 
 
 def _from(since: Since | None, events: list[Event]) -> list[Event]:

@@ -21,6 +21,7 @@ import zstandard
 from hangscope._errors import HangscopeError
 from hangscope._xid.messages import Scanner
 from hangscope._xid.selection import select
+from hangscope._xid.zstd import open_zstd
 
 LONGEST_LINE = 1 << 16
 _POLL_SECONDS = 0.2
@@ -31,7 +32,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\0": lzma.open,
     b"BZh91AY&SY": bz2.open,
-    b"\x28\xb5\x2f\xfd": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True),
+    b"\x28\xb5\x2f\xfd": open_zstd,
 }
 # Each takes --follow. Plain dmesg is for BusyBox's.
 _LOG_COMMANDS = (
@@ -52,9 +53,7 @@ def _open_log(file: Path | int) -> Iterator[IO[str]]:
             with io.TextIOWrapper(unpack(raw) if unpack else raw, encoding="utf-8-sig", errors="replace") as stream:
                 yield stream
     except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstandard.ZstdError) as error:
-        raise HangscopeError(
-            f"cannot read {name}: it is cut short or corrupt ({error})", "Unpack what is left of it, and pipe that in."
-        ) from error
+        raise HangscopeError(f"cannot read all of {name}: it is cut short or corrupt ({error})") from error
     except OSError as error:
         raise HangscopeError(f"cannot read {name}: {error.strerror or error}") from error
 
@@ -80,6 +79,14 @@ def file_lines(path: Path) -> Iterator[str]:
 def stdin_lines() -> Iterator[str]:
     with _open_log(0) as stream:
         yield from stream_lines(stream, "stdin")
+
+
+def as_far_as_readable(lines: Iterable[str], failures: list[HangscopeError]) -> Iterator[str]:
+    """A damaged file must not hide the faults that come before the damage, or those in other files."""
+    try:
+        yield from lines
+    except HangscopeError as error:
+        failures.append(error)
 
 
 def growing_file_lines(path: Path) -> Iterator[str]:
@@ -175,6 +182,15 @@ def excerpt(lines: Iterable[str]) -> str:
 
 def read_log(path: Path) -> str:
     return excerpt(file_lines(path))
+
+
+def salvage_log(path: Path) -> tuple[str, HangscopeError | None]:
+    """With what stopped the reading, if anything did. That is raised if no message came before it."""
+    failures: list[HangscopeError] = []
+    log = excerpt(as_far_as_readable(file_lines(path), failures))
+    if failures and not log:
+        raise failures[0]
+    return log, next(iter(failures), None)
 
 
 def read_machine_log(deadline: float) -> str:

@@ -110,6 +110,28 @@ def test_analyze_packs_the_jobs_files_too(tmp_path):
     assert suspects(hangscope_json("analyze", path)) == expected != []
 
 
+@pytest.mark.parametrize("words", [("bundle", "-o"), ("analyze", "--bundle")])
+def test_a_kernel_log_is_packed_without_a_capture(tmp_path, words):
+    (folder := tmp_path / "job").mkdir()
+    write_dumps(folder)
+    fault = "NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus."
+    (log := tmp_path / "kern.log").write_text(f"Mar 14 09:26:53 quokka2 kernel: {fault}\n")
+    result = hangscope(*words, path := tmp_path / "job.tar.gz", folder, "--kernel-log", log)
+    assert "included/1-kernel-log.txt" in result.stderr
+    assert members(path)["included/1-kernel-log.txt"].decode() == f"Mar 14 09:26:53 host-1 kernel: {fault}\n"
+
+
+def test_a_peer_that_only_an_error_names_does_not_leak(tmp_path):
+    (folder := tmp_path / "job").mkdir()
+    write_dumps(folder)
+    warning = "NCCL WARN NET/IB : Got completion from peer quokka.kestrel.com<4567> with error 12, opcode 0"
+    (folder / "job.log").write_text(f"[rank0]: node9:501:501 [0] net_ib.cc:100 {warning}\n")
+    hangscope("bundle", folder, "-o", path := tmp_path / "job.tar.gz")
+    assert b"Got completion from peer host-" in members(path)["job.json"]
+    everything = b"".join(unpacked_members(path).values())
+    assert [word for word in PRIVATE if word.encode() in everything] == []
+
+
 def test_a_rank_that_only_a_files_name_gives_is_kept(tmp_path):
     captures = [(f"rank{rank}.nvcudmp", attached("tensorrt" if rank == 9 else "silent-peer")) for rank in (4, 9)]
     captures[0][1].pid += 1

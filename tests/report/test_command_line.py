@@ -157,3 +157,17 @@ def test_an_earlier_page_is_moved_aside(tmp_path, capsys):
     (tmp_path / "a.html").write_text("earlier")
     assert main(["demo", "--html", str(tmp_path / "a.html")]) == 0
     assert (tmp_path / "a.earlier-1.html").read_text() == "earlier" and "a.earlier-1.html" in capsys.readouterr().err
+
+
+def test_a_page_and_a_bundle_of_one_name_are_both_kept(tmp_path, capsys):
+    assert main(["demo", "--html", str(tmp_path / "same"), "--bundle", str(tmp_path / "same")]) == 0
+    assert tarfile.is_tarfile(tmp_path / "same") and "Lost increment" in (tmp_path / "same.earlier-1").read_text()
+    said = capsys.readouterr().err
+    assert "the page will be moved aside" in said and "same.earlier-1" in said
+
+
+def test_the_summaries_say_that_more_than_captures_and_xids_is_read(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    said = " ".join(capsys.readouterr().out.split())
+    assert "a job's dumps, stacks and logs" in said and "other causes of a hang in kernel logs" in said

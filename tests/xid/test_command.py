@@ -90,10 +90,41 @@ def test_rotated_logs_are_read_oldest_first_whatever_their_packing(tmp_path):
 
 
 def test_a_compressed_log_that_is_cut_short_is_not_called_clean(log):
-    log.write_bytes(gzip.compress(LOG.encode())[:-20])
+    log.write_bytes(gzip.compress(LOG.encode())[:40])
     result = hangscope("xid", log)
     assert (result.returncode, result.stdout) == (1, "")
     assert "cut short" in result.stderr
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, lzma.compress, bz2.compress, zstandard.compress])
+def test_a_damaged_file_is_named_and_the_others_are_read(log, pack):
+    (cut := log.with_suffix(".log.1")).write_bytes(pack(b"eth0: up\n" * 50)[:-6])
+    result = hangscope("xid", log, cut, log.with_name("absent"), "--json", "--exit-code")
+    document = json.loads(result.stdout)
+    assert (result.returncode, [event["code"] for event in document["events"]]) == (3, [31, 43])
+    first, second = (warning["text"] for warning in document["warnings"])
+    assert f"{cut}: it is cut short" in first and "absent: No such file" in second
+
+
+def test_the_lines_before_a_cut_are_used(log):
+    log.write_bytes(gzip.compress((LOG + at(9, xid(79))).encode(), 0)[:-20])
+    assert [event["code"] for event in hangscope_json("xid", log)["events"]] == [31, 43]
+    result = hangscope("demo", "--kernel-log", log, "--json")
+    assert [each["code"] for each in json.loads(result.stdout)["captures"][0]["xids"]] == [31, 43]
+    assert f"{log}: it is cut short" in result.stderr
+
+
+def test_part_of_a_log_with_no_incident_is_not_called_clean(log):
+    log.write_bytes(gzip.compress(b"eth0: up\n" * 50, 0)[:-20])
+    result = hangscope("xid", log, "--exit-code")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "cut short" in result.stderr and "holds no incident (lines read: 48)" in result.stderr
+
+
+def test_every_frame_of_a_zstd_file_is_read(log):
+    expected = hangscope_json("xid", log)
+    log.write_bytes(b"".join(zstandard.compress(letter.encode()) for letter in LOG))
+    assert hangscope_json("xid", log) == expected
 
 
 def test_since_says_what_it_left_out_and_refuses_an_ambiguous_date(log):
