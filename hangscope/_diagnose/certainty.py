@@ -10,6 +10,7 @@ _TELL_HUNG_FROM_HEALTHY = frozenset(
         Premise.NO_OUTSIDE_WRITER,
         Premise.THREADS_AND_ADDRESS,
         Premise.VALUE_POLLED,
+        Premise.WORD_AT_REST,
         Premise.GPU_IS_FULL,
         Premise.NOT_JUST_RELEASED,
         Premise.POOL_KNOWN,

@@ -78,7 +78,7 @@ def _deadlock_ahead(analysis: _Analysis, libraries: dict[int, Library]) -> list[
         (thread, name) for thread, values in analysis.snapshot.lane_registers.items() for name in values
     }
     # A working job runs on until it needs its peers, and the run's model of a warp's syncs is not the hardware's.
-    doubts = {Premise.NO_OUTSIDE_WRITER, Premise.THREADS_AND_ADDRESS, Premise.SYNC_STATE_KNOWN}
+    doubts = {Premise.NO_OUTSIDE_WRITER, Premise.THREADS_AND_ADDRESS, Premise.SYNC_STATE_KNOWN, Premise.WORD_AT_REST}
     return findings if all(doubts.isdisjoint(finding.lacks) for finding in findings) else []
 
 

@@ -74,7 +74,7 @@ def _waits(graph: WaitFor, pollings: list[Polling]) -> list[Wait]:
         if (key := (polling.cta, polling.space.kind, polling.address)) in waits:
             continue
         reading = polling if polling.observed_from in ("memory", "register") else graph.words[polling].reading
-        goal, offset = polling.goal, polling.lane.kernel.instruction(polling.poll.access.site).offset
+        goal, offset = polling.goal, polling.lane.kernel.instruction(polling.site).offset
         values = goal.shown(reading.observed), goal.shown(goal.expected)
         waits[key] = Wait(*key, *values, goal.relation, goal.bits, reading.observed_from, offset)
     return list(waits.values())
@@ -140,7 +140,8 @@ def _roles_around(graph: WaitFor, party: Party, kernel: Kernel, site: int) -> Ro
         roles[site] = "poll"
     for polling in graph.waiting[party].pollings[:_MOST_TRIED] if party in graph.waiting else ():
         roles |= {check.access.site: "abort-check" for check in polling.spin.abort_checks}
-        roles |= {poll.access.site: "poll" for poll in (*polling.spin.polls, polling.poll)}
+        roles |= {poll.access.site: "poll" for poll in polling.spin.polls if poll is not polling.poll}
+        roles[polling.site] = "poll"
     return {(kernel, at): role for at, role in roles.items()}
 
 

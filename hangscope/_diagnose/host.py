@@ -113,6 +113,13 @@ def _only_polls(body: list[HostInstruction]) -> bool:
     return reads and not loaded & addressing
 
 
+def _sign_of_polling(call: str | None, helper: str | None, busy: bool) -> str | None:
+    waits = call is not None and _WAITING_CALL.search(call) is not None
+    if helper and (waits or (busy and helper == "sched_yield")):
+        return f"it calls {helper} instead of sleeping"
+    return f"it stays busy inside {call}, which only waits" if busy and call and call.endswith("Synchronize") else None
+
+
 def _state(call: str | None, names: Sequence[str], code: _Code, seen: dict[str, Any]) -> tuple[State, list[str]]:
     if seen.get("state") in ("T", "t"):
         return "stopped", ["it was already stopped before the attach"]
@@ -126,14 +133,9 @@ def _state(call: str | None, names: Sequence[str], code: _Code, seen: dict[str, 
         if seen["state"] == "D":
             evidence.append("its sleep is uninterruptible")
         return "sleeping", evidence
-    if sign := code.spin_sign():
+    helper = found[0] if names and (found := _POLLING_HELPER.search(names[0])) else None
+    if sign := code.spin_sign() or _sign_of_polling(call, helper, busy):
         return "spinning", [*evidence, sign]
-    helper = _POLLING_HELPER.search(names[0]) if names else None
-    waits = call is not None and _WAITING_CALL.search(call) is not None
-    if helper and (waits or (busy and helper[0] == "sched_yield")):
-        return "spinning", [*evidence, f"it calls {helper[0]} instead of sleeping"]
-    if busy and call and call.endswith("Synchronize"):
-        return "spinning", [*evidence, f"it stays busy inside {call}, which only waits"]
     if code.in_system_call and not busy and not helper:
         return "sleeping", evidence
     if busy or (code.known and not code.in_system_call):

@@ -87,6 +87,7 @@ class Premise(Name):
     VALUE_IN_MEMORY = "value-in-memory"
     VALUE_POLLED = "value-polled"
     WAIT_CONFIRMED = "wait-confirmed"
+    WORD_AT_REST = "word-at-rest"
     NO_TIMEOUT = "no-timeout"
     ABSENT_CTAS_KNOWN = "absent-ctas-known"
     GPU_IS_FULL = "gpu-is-full"

@@ -150,8 +150,7 @@ def _mbarrier(step: Operands) -> list[Access]:
 
 def _plain(step: Operands, kind: str, space: str) -> list[Access]:
     modifiers, size = step.modifiers, _size(step, 4)
-    at = next((index for index, operand in enumerate(step.operands) if operand.endswith("]")), len(step.operands))
-    before, after = ([o for o in part if not is_predicate(o)] for part in (step.operands[:at], step.operands[at + 1 :]))
+    before, after = _around_the_address(step.operands)
     address = step.address(step.instruction.memory_operand or "", wide="E" in modifiers and space != "local")
     if make("low", address).flags & x.STACK and space in ("local", "generic"):
         _stack(step, kind, make("low", address), size, (before if kind != "store" else after)[0])
@@ -165,6 +164,19 @@ def _plain(step: Operands, kind: str, space: str) -> list[Access]:
     access = Access(step.site, kind, space, address, step.guard, size, strong=strong, system_scope="SYS" in modifiers)
     if kind != "load":
         _describe_write(step, access, after)
+    _put_results(step, access, address, before)
+    return [access]
+
+
+def _around_the_address(operands: list[str]) -> tuple[list[str], list[str]]:
+    """The results and the sources, less any predicates."""
+    at = next((index for index, operand in enumerate(operands) if operand.endswith("]")), len(operands))
+    before, after = ([o for o in part if not is_predicate(o)] for part in (operands[:at], operands[at + 1 :]))
+    return before, after
+
+
+def _put_results(step: Operands, access: Access, address: Expr, before: list[str]) -> None:
+    modifiers, space, size, strong = step.modifiers, access.space, access.size, access.strong
     unknown(step)
     if step.instruction.opcode == "ATOM" and space == "global" and "CAST" not in modifiers:
         # The predicate says that no fallback for shared or local memory is needed.
@@ -174,7 +186,6 @@ def _plain(step: Operands, kind: str, space: str) -> list[Access]:
         access.results = tuple(x.atom("load", detail, x.LOAD, (address,)) for detail in details)
         for word, result in enumerate(access.results):
             step.put(before[0], _extended(result, modifiers, unsigned=False), word)
-    return [access]
 
 
 def _load_parameter(step: Operands, register: str, offset: Expr, size: int) -> None:

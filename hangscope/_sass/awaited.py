@@ -48,17 +48,28 @@ def awaited_by(read: Access, pending: Expr) -> Awaited:
     if read.size < 4:
         mask = x.constant((1 << 8 * read.size) - 1)
         polled = x.substitute(polled, {make("and", read.results[0], mask): read.results[0]})
+    return _of_the_whole(read, polled, other, relation, is_signed) or _of_some_bits(
+        read, polled, other, relation, is_signed
+    )
+
+
+def _of_the_whole(read: Access, polled: Expr, other: Expr, relation: str, is_signed: bool) -> Awaited | None:
+    """Where the polled side is the value, or minus the value, plus something fixed."""
     terms, offset = x.linear_form(make("low", polled))
     weight = terms.pop(read.results[0], 0)
-    if weight in (1, MASK32) and not any(_mentions(term, read) for term in terms):
-        rest = x.linear_sum(terms, offset)
-        target = other if rest is x.ZERO and weight == 1 else x.subtract(make("low", other), rest)
-        if weight != 1:
-            target = make("mul", target, x.ONES)
-            relation = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}.get(relation, relation)
-        inverse = make("pack", *(make("xor", make(half, other), x.ONES) for half in ("low", "high")))
-        gap = make("add64", polled, make("add64", inverse, x.ONE)) if x.is_wide(polled) else x.subtract(polled, other)
-        return Awaited(relation, target, is_signed, whole=True, gap=gap, wraps=is_signed and bool(terms))
+    if weight not in (1, MASK32) or any(_mentions(term, read) for term in terms):
+        return None
+    rest = x.linear_sum(terms, offset)
+    target = other if rest is x.ZERO and weight == 1 else x.subtract(make("low", other), rest)
+    if weight != 1:
+        target = make("mul", target, x.ONES)
+        relation = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}.get(relation, relation)
+    inverse = make("pack", *(make("xor", make(half, other), x.ONES) for half in ("low", "high")))
+    gap = make("add64", polled, make("add64", inverse, x.ONE)) if x.is_wide(polled) else x.subtract(polled, other)
+    return Awaited(relation, target, is_signed, whole=True, gap=gap, wraps=is_signed and bool(terms))
+
+
+def _of_some_bits(read: Access, polled: Expr, other: Expr, relation: str, is_signed: bool) -> Awaited:
     flips = any(node.op == "xor" and read.results[0] in node.args for node in x.walk(polled))
     top_bit = is_signed or x.constant(1 << 31) in x.walk(polled)
     return Awaited(relation, other, is_signed and not flips, flips_top_bit=flips and top_bit)

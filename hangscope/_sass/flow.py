@@ -130,18 +130,11 @@ class Flow:
         self, function: Function, last: Instruction, calls: Calls, may_copy: bool
     ) -> tuple[str, list[Place], Calls]:
         opcode = last.opcode
-        if opcode == "CALL" and last.operands[-1:] == [_FAILED_ASSERTION]:
-            return "trap", [], calls
-        if opcode in _BRANCHES or opcode == "CALL":
-            named = last.operands and not has_no_target(last)
-            target = target_of(function, last.operands[-1], self._find) if named else None
-            if opcode != "CALL" or (target and _is_jump(function, last, target)):
-                return "branch", [target] if target else [], calls
-            back = (function, last.offset + INSTRUCTION_SIZE)
-            indirect = len(last.operands) > 1 and not is_predicate(last.operands[0])
-            if target and not indirect and may_copy and back not in calls and len(calls) < MAX_CALL_DEPTH:
-                return "branch", [target], (*calls, back)
-            return "call", [], calls
+        if opcode == "CALL":
+            return self._call(function, last, calls, may_copy)
+        if opcode in _BRANCHES:
+            target = self._target(function, last)
+            return "branch", [target] if target else [], calls
         if opcode in _INDIRECT:
             listed = _TARGET_LIST.search(last.operand_text)
             names = listed[1].replace(",", " ").split() if listed else []
@@ -151,6 +144,22 @@ class Flow:
         if opcode == "BPT":
             return "trap" if "TRAP" in last.modifiers else "next", [], calls
         return effects_of(last).control or "next", [], calls
+
+    def _call(
+        self, function: Function, call: Instruction, calls: Calls, may_copy: bool
+    ) -> tuple[str, list[Place], Calls]:
+        if call.operands[-1:] == [_FAILED_ASSERTION]:
+            return "trap", [], calls
+        target, back = self._target(function, call), (function, call.offset + INSTRUCTION_SIZE)
+        if target and _is_jump(function, call, target):
+            return "branch", [target], calls
+        indirect = len(call.operands) > 1 and not is_predicate(call.operands[0])
+        if target and not indirect and may_copy and back not in calls and len(calls) < MAX_CALL_DEPTH:
+            return "branch", [target], (*calls, back)
+        return "call", [], calls
+
+    def _target(self, function: Function, last: Instruction) -> Place | None:
+        return target_of(function, last.operands[-1], self._find) if last.operands and not has_no_target(last) else None
 
     def _listed(self, place: Place) -> Place | None:
         """An excerpt has gaps; control passes over them to the next line that it holds."""

@@ -1,5 +1,6 @@
 """Everything that is known of one kernel from its code alone."""
 
+from collections.abc import Iterator
 from functools import cache, cached_property
 
 from hangscope._sass import expression as x
@@ -35,13 +36,8 @@ class Kernel:
     def writes(self) -> list[Access]:
         """All that can change memory, less the polls themselves."""
         polls = {twin for spin in self.spin_loops for poll in spin.polls for twin in poll.twins}
-        attempts = {(poll.address, poll.operation, poll.value, poll.compare) for poll in polls}
-        return [
-            access
-            for access in self.program.accesses
-            if not access.only_reads
-            and (access.address, access.operation, access.value, access.compare) not in attempts
-        ]
+        attempts = {_as_attempt(poll) for poll in polls}
+        return [found for found in self.program.accesses if not found.only_reads and _as_attempt(found) not in attempts]
 
     @cached_property
     def written_pointers(self) -> frozenset[object]:
@@ -112,23 +108,24 @@ class Kernel:
 
     def _gate_of(self, poll: Poll) -> tuple[Access, Expr] | None:
         """The increment before the wait whose result decides who writes the polled flag, and that condition."""
-        tickets = {write.results[0]: write for write in self.writes if write.increments and write.results}
-        flag, found = self.parts(poll.address), []
-        reads = (read for read in self.program.accesses if read.address is poll.address)
-        results = {result for read in reads for result in read.results}
-        for write in self.writes if tickets else ():
+        increments = (write for write in self.writes if write.increments and write.address is not poll.address)
+        earlier = (write for write in increments if self.leads_to(write.site, poll.access.site))
+        tickets = {write.results[0]: write for write in earlier if write.results}
+        found = [
+            (tickets[node], condition)
+            for condition in (self._conditions_for_writing(poll) if tickets else ())
+            for node in x.walk(condition, into=lambda node: node.op != "load")
+            if node in tickets
+        ]
+        return max(found, key=lambda pair: pair[0].site, default=None)
+
+    def _conditions_for_writing(self, poll: Poll) -> Iterator[Expr]:
+        """All but the wait's own exit, which decides the write in a ticket lock."""
+        flag = self.parts(poll.address)
+        results = {result for read in self.program.accesses if read.address is poll.address for result in read.results}
+        for write in self.writes:
             if write.address and (write.address is poll.address or may_overlap(flag, self.parts(write.address), 4)):
-                for condition in self.conditions_for(write):
-                    if not results.isdisjoint(x.walk(condition)):
-                        continue  # the wait's own exit, as in a ticket lock
-                    drawn = (
-                        tickets[node]
-                        for node in x.walk(condition, into=lambda node: node.op != "load")
-                        if node in tickets
-                    )
-                    found += [(ticket, condition) for ticket in drawn if ticket.address is not poll.address]
-        before = [pair for pair in found if self.leads_to(pair[0].site, poll.access.site)]
-        return max(before, key=lambda pair: pair[0].site, default=None)
+                yield from (test for test in self.conditions_for(write) if results.isdisjoint(x.walk(test)))
 
     def _waits_before(self, write: Access) -> list[tuple[Poll, tuple[int, ...]]]:
         """The waits on the word that `write` writes which come before it, each with the sites that read it."""
@@ -167,3 +164,8 @@ class Kernel:
                     found.add(target)
                     pending.append(target)
         return found
+
+
+def _as_attempt(access: Access) -> tuple[object, ...]:
+    """Equal for a poll and for the copy of it that the compiler puts before its loop."""
+    return access.kind, access.address, access.operation, access.value, access.compare

@@ -236,19 +236,23 @@ class Program:
         choice = self._choice_of_source(block, sources) if differing else None
         markers = [x.atom("source", source.start) for source in sources]
         for location in differing:
-            values = [_held(state, location) for state in states]
-            known = next(filter(None, values))  # a path that never wrote a stack slot will not read it
             if isinstance(location, str) and location.endswith("compared"):
                 joined.pop(location, None)
-                continue
-            picks = {marker: value or known for marker, value in zip(markers, values, strict=True)}
-            value = _pick(choice, picks) if choice else None
-            if not value or value.depth >= MAX_DEPTH:
-                name = x.atom("opaque", (block.start, location, "joined"), x.OPAQUE, boolean=known.boolean)
-                self.definitions.update({name: value} if value else {})
-                value = name
-            joined[location] = value
+            else:
+                values = {marker: _held(state, location) for marker, state in zip(markers, states, strict=True)}
+                joined[location] = self._joined_value(block, location, choice, values)
         return joined
+
+    def _joined_value(
+        self, block: Block, location: Location, choice: Expr | None, values: dict[Expr, Expr | None]
+    ) -> Expr:
+        known = next(filter(None, values.values()))  # a path that never wrote a stack slot will not read it
+        value = _pick(choice, {marker: own or known for marker, own in values.items()}) if choice else None
+        if value and value.depth < MAX_DEPTH:
+            return value
+        name = x.atom("opaque", (block.start, location, "joined"), x.OPAQUE, boolean=known.boolean)
+        self.definitions.update({name: value} if value else {})
+        return name
 
     def _along_edge(self, source: Block, target: Block) -> State:
         """A value chosen by the condition that led here is no longer a choice."""

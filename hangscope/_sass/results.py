@@ -77,10 +77,8 @@ def is_bulk(opcode: str) -> bool:
 @cache
 def result_words(opcode: str, modifiers: tuple[str, ...]) -> int:
     last = modifiers[-1] if modifiers else ""
-    if opcode.endswith("GMMA") and (shape := re.match(r"\d+x(\d{1,3})x", modifiers[0] if modifiers else "")):
-        return int(shape[1]) // (4 if modifiers[1:2] == ("F16",) else 2)
     if opcode.endswith("MMA"):
-        return 2 if "F16" in modifiers[1:2] or "8816" in modifiers else 4
+        return _accumulator_words(opcode, modifiers)
     if opcode in ("LDSM", "LDTM"):
         return min(int(last.lstrip("x")), 128) if re.fullmatch(r"x?\d{1,3}", last) else 1
     if opcode in ("SHF", "USHF"):
@@ -93,3 +91,9 @@ def result_words(opcode: str, modifiers: tuple[str, ...]) -> int:
         return 4
     wide = {"64", "WIDE", "U64", "S64", "TRANS64"} | ({"F64"} if opcode.startswith("ATOM") else set())
     return 2 if wide & set(modifiers) or opcode in ("DADD", "DMUL", "DFMA", "LEPC") else 1
+
+
+def _accumulator_words(opcode: str, modifiers: tuple[str, ...]) -> int:
+    if opcode.endswith("GMMA") and (shape := re.match(r"\d+x(\d{1,3})x", modifiers[0] if modifiers else "")):
+        return int(shape[1]) // (4 if modifiers[1:2] == ("F16",) else 2)
+    return 2 if "F16" in modifiers[1:2] or "8816" in modifiers else 4

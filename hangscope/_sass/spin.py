@@ -51,11 +51,6 @@ class SpinLoop:
         """It gives up after some tries and carries on, so it cannot hang."""
         return bool(self.bound and self.bound.unit == "turns" and not self.bound.traps)
 
-    @property
-    def is_retried_if_it_fails(self) -> bool:
-        """Or may be: it is counted, and lies in another loop."""
-        return self.is_counted and self.loop.parent is not None
-
 
 def find_spin_loops(program: Program) -> list[SpinLoop]:
     by_block: dict[Block, list[Access]] = {}
@@ -95,9 +90,7 @@ class _Recogniser:
         return access.address is not None and (access.only_reads or access.operation in _IDEMPOTENT)
 
     def recognise(self) -> SpinLoop | None:
-        candidates = [read for read in dict.fromkeys(self.steady.first_read.values()) if read not in self.claimed]
-        size = sum(len(block.instructions) for block in self.loop.body)
-        candidates = [read for read in candidates if read.strong or size <= LONGEST_WEAK_LOOP]
+        candidates = self._candidates()
         if not candidates:
             return None
         stays = self.steady.settle(self.program.continues(self.loop))
@@ -117,6 +110,11 @@ class _Recogniser:
             aborts,
         )
         return None if spin.is_counted and not any(poll.access.strong for poll in waits) else spin
+
+    def _candidates(self) -> list[Access]:
+        reads = [read for read in dict.fromkeys(self.steady.first_read.values()) if read not in self.claimed]
+        size = sum(len(block.instructions) for block in self.loop.body)
+        return [read for read in reads if read.strong or size <= LONGEST_WEAK_LOOP]
 
     def _poll(self, read: Access, stays: Expr) -> Poll | None:
         assert read.address

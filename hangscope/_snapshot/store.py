@@ -5,6 +5,7 @@ import json
 import zipfile
 import zlib
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ from hangscope._files import atomic_write
 from hangscope._snapshot import schema
 from hangscope._snapshot.checks import launch_problem
 from hangscope._snapshot.host_state import check_host_state
-from hangscope._snapshot.model import Device, Dim3, Grid, HostThread, Snapshot, Space, Thread
+from hangscope._snapshot.model import Device, Dim3, Grid, HostThread, Registers, Snapshot, Space, Thread
 from hangscope._snapshot.module import MAX_MODULE_BYTES, Listing, Module
 
 FORMAT, VERSION = "hangscope-snapshot", 1
@@ -165,10 +166,15 @@ def _read(archive: zipfile.ZipFile) -> Snapshot:
 def _restore_thread(snapshot: Snapshot, entry: _StoredThread) -> None:
     thread = Thread(entry.grid, entry.cta, entry.thread)
     if entry.registers:
-        pairs = (pair.split("=") for pair in entry.registers.split())
-        snapshot.lane_registers[thread] = {name: int(value, 16) & 0xFFFFFFFF for name, value in pairs}
+        snapshot.lane_registers[thread] = dict(_parse_registers(entry.registers))
     if entry.return_addresses:
         snapshot.call_stacks[thread] = entry.return_addresses
+
+
+@lru_cache(maxsize=1024)
+def _parse_registers(text: str) -> Registers:
+    """The ranks of a job mostly hold the same."""
+    return {name: int(value, 16) & 0xFFFFFFFF for name, value in (pair.split("=") for pair in text.split())}
 
 
 def _unpack_image(packed: bytes, room: int) -> bytes:

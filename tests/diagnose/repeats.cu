@@ -107,3 +107,55 @@ extern "C" __global__ void stuck_beside_work(int* counter, int* out, int turns) 
 extern "C" __global__ void own_flags(const int* flags, int step) {
   while (PEEK(flags[blockIdx.x * blockDim.x + threadIdx.x]) != step) {}
 }
+
+// A barrier that CTA 1 never reaches. The count of tries is a lane's own, and ends the wait through a vote.
+extern "C" __global__ void gives_up_by_vote(int* counter, int tries) {
+  if (blockIdx.x == 1) return;
+  if (threadIdx.x == 0) atomicAdd(counter, 1);
+  for (int tried = 0;;) {
+    if (threadIdx.x == 31) tried++;
+    if (__any_sync(~0u, tried > tries || PEEK(*counter) >= gridDim.x)) break;
+  }
+}
+
+// The helper reaches the counter by a negative index, once the host has let it.
+extern "C" __global__ void helped_from_behind(int* counter, int* later, int index) {
+  if (threadIdx.x) return;
+  if (blockIdx.x == 0) {
+    while (PEEK(*counter) != 1) {}
+    return;
+  }
+  while (PEEK(later[8]) == 0) {}
+  atomicAdd(later + index, 1);
+}
+
+// atomicInc brings the counter back to zero with the last arrival, which CTA 1 never makes.
+extern "C" __global__ void wraps_to_zero(unsigned* counter) {
+  if (threadIdx.x || blockIdx.x == 1) return;
+  atomicInc(counter, gridDim.x - 1);
+  while (PEEK(*counter) != 0) {}
+}
+
+extern "C" __global__ void switched_off(int* flag, int quits) {
+  if (threadIdx.x) return;
+  if (blockIdx.x != 0) {
+    while (PEEK(*flag) != 1) {}
+    return;
+  }
+  if (!quits) PEEK(*flag) = 1;
+}
+
+#if __CUDA_ARCH__ >= 900
+// The arrival and the wait have the same operands. The thread that arrives waits for the host first.
+extern "C" __global__ void arrives_after_host(int* flag) {
+  __shared__ u64 barrier;
+  const unsigned at = __cvta_generic_to_shared(&barrier);
+  if (threadIdx.x == 0) asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(at) : "memory");
+  __syncthreads();
+  if (threadIdx.x < 32)
+    asm volatile("{.reg .pred p; L: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra L;}" ::"r"(at) : "memory");
+  if (threadIdx.x != 32) return;
+  while (PEEK(*flag) == 0) {}
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(at) : "memory");
+}
+#endif

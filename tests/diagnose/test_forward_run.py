@@ -105,3 +105,32 @@ def test_of_very_many_waits_each_cta_keeps_one_that_is_unsatisfied(capture):
     (finding,) = findings_of(snapshot)
     assert (finding["cause"], len(finding["ctas"]), finding["all_waits_listed"]) == ("external-wait", 40, False)
     assert {wait["observed"] for wait in finding["waits"]} == {0}
+
+
+def test_a_count_of_tries_that_the_matcher_misses_is_run_through_or_costs_the_proof(capture):
+    assert verdicts(capture("gives_up_by_vote", 3, 32, STATE, 300)) == []
+    (finding,) = findings_of(capture("gives_up_by_vote", 3, 32, STATE, 10**9))
+    assert (finding["certainty"], finding["lacks"]) == ("likely", ["no-timeout"])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "grid", "parameters", "awaited"),
+    [("helped_from_behind", 2, (STATE, STATE + 64, -16), STATE + 96), ("arrives_after_host", 1, (STATE,), STATE)],
+)
+def test_a_writer_that_waits_for_the_host_makes_that_the_root(capture, kernel, grid, parameters, awaited):
+    (finding,) = findings_of(capture(kernel, grid, 64, *parameters))
+    assert (finding["cause"], finding["certainty"]) == ("external-wait", "possible")
+    assert hex(awaited) in [wait["address"] for wait in finding["waits"]]
+
+
+def test_a_counter_that_comes_round_to_the_awaited_value_has_not_overshot(capture):
+    assert findings_of(capture("wraps_to_zero", 4, 32, STATE))[0]["cause"] == "missing-arrival"
+
+
+def test_a_store_that_a_parameter_switches_off_is_named(capture):
+    (finding,) = findings_of(capture("switched_off", 2, 32, STATE, 1))
+    assert (finding["cause"], finding["certainty"], len(finding["facts"]["stores"])) == (
+        "missing-signal",
+        "possible",
+        1,
+    )

@@ -80,7 +80,8 @@ class StuckWord:
         for writing in (writing for writing in self.own_writings if writing.certain):
             helpful, gone = word.helpful(writing), writing.status == EXITED
             if writing.values is not None or not (helpful & ~gone).any():
-                exited.update(writing.ctas(helpful & gone))
+                chosen = helpful & gone
+                exited.update(writing.ctas(chosen & writing.possible if (chosen & writing.possible).any() else chosen))
         return exited
 
     def _has_live_rival(self, writing: Writing, chosen: NDArray[np.bool_]) -> bool:

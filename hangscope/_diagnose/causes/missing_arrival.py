@@ -28,8 +28,8 @@ def _judge(stuck: StuckWord) -> Verdict | None:
     if not has_debtor and _has_another_explanation(stuck, tally):
         return None
     premises = {Premise.COUNT_ADDS_UP: tally.adds_up, Premise.DEBTOR_KNOWN: has_debtor and _owe_it_all(tally)}
-    # Where the launch neither explains a rising count nor makes enough increments, another may well share it.
-    is_own = has_debtor or tally.adds_up or tally.direction < 0
+    # Where the launch makes too few increments, a peer or another launch may well make the rest.
+    is_own = has_debtor or tally.direction < 0
     return Verdict(stuck.lacks_for_absence | lacking(premises | {Premise.NO_OUTSIDE_WRITER: is_own}))
 
 

@@ -15,6 +15,8 @@ from hangscope._diagnose.waits.word import Word, parties_of
 from hangscope._diagnose.waits.writers import Gap, Writing
 from hangscope._sass import abi
 from hangscope._sass import expression as x
+from hangscope._sass.access import Access
+from hangscope._sass.address import share_a_base
 from hangscope._sass.kernel import Kernel
 from hangscope._snapshot.model import Dim3, set_bits
 
@@ -39,11 +41,15 @@ def _judge(stuck: StuckWord) -> Verdict | None:
         return Verdict(frozenset({Premise.DEBTOR_KNOWN}), owing) if owing else None
     signals = _signals(stuck)
     if not signals:
-        return Verdict(frozenset({Premise.DEBTOR_KNOWN, Premise.NO_OUTSIDE_WRITER})) if _hidden_signals(stuck) else None
+        is_shared = word.first.space.kind == "shared"  # nothing outside a cluster can write that
+        if is_shared or _hidden_signals(stuck) or _switched_off(stuck):
+            return Verdict(lacking({Premise.DEBTOR_KNOWN: False, Premise.NO_OUTSIDE_WRITER: is_shared}))
+        return None
     blames = [] if stuck.exited_signallers or _may_have_left(stuck, signals) else _waiting_elsewhere(stuck)
     is_exact = all(writing.certain for writing in signals) and word.reading.goal.is_met_by(0) is not None
     has_debtor = is_exact and any(word.helpful(writing).any() for writing in signals)
-    return Verdict(stuck.lacks_for_absence | lacking({Premise.DEBTOR_KNOWN: has_debtor}), blames)
+    premises = {Premise.DEBTOR_KNOWN: has_debtor, Premise.ABSENT_CTAS_KNOWN: not _may_be_yet_to_start(stuck, signals)}
+    return Verdict(stuck.lacks_for_absence | lacking(premises), blames)
 
 
 def _signals(stuck: StuckWord) -> list[Writing]:
@@ -58,6 +64,29 @@ def _signals(stuck: StuckWord) -> list[Writing]:
         return bool(by_others or (writing.access.value or x.ZERO).flags & x.CTA)
 
     return list(filter(is_signal, word.writers.writings if _closes_a_cycle(stuck) else stuck.own_writings))
+
+
+def _may_be_yet_to_start(stuck: StuckWord, signals: list[Writing]) -> bool:
+    """A CTA after the last resident one cannot have exited without signalling, so perhaps it never ran."""
+    last = ((writing, writing.roster.trailing[writing.threads // writing.roster.census.width]) for writing in signals)
+    return any((is_last & writing.done & stuck.word.helpful(writing)).any() for writing, is_last in last)
+
+
+def _switched_off(stuck: StuckWord) -> list[Access]:
+    """Writes to the word that the launch's parameters keep from threads that have exited."""
+    word, roster = stuck.word, stuck.word.roster
+    population, exited = roster.population(word.kernel), roster.mask_of(EXITED)
+    parts = word.kernel.parts(word.poll.address)
+
+    def hits(write: Access) -> bool:
+        if not write.address or write.space != "global" or not share_a_base(parts, word.kernel.parts(write.address)):
+            return False
+        numbers, known = population.everywhere(population.value(write.address))
+        threads = roster.census.unpack(population.would_run_in_some_launch(write) & exited) & known
+        is_here = (numbers < (word.address or 0) + word.poll.access.size) & (numbers + write.size > (word.address or 0))
+        return bool((threads & is_here).any()) and not population.would_run(write).any()
+
+    return list(filter(hits, word.kernel.writes)) if exited.any() else []
 
 
 def _closes_a_cycle(stuck: StuckWord) -> bool:
@@ -113,7 +142,9 @@ def _waiting_elsewhere(stuck: StuckWord) -> list[Party]:
 def _facts(root: Root) -> MissingSignal:
     first = root.words[0]
     sites = list(dict.fromkeys((at.roster.launch, at.kernel, at.access.site) for at in _signals(first)))
-    sites = sites or [(root.launch, first.word.kernel, call.site) for call in _hidden_signals(first)]
+    sites = sites or [
+        (root.launch, first.word.kernel, at.site) for at in _switched_off(first) or _hidden_signals(first)
+    ]
     return MissingSignal(
         **vars(poll_facts(root)),
         exited=in_launch_order(
@@ -121,7 +152,7 @@ def _facts(root: Root) -> MissingSignal:
         ),
         passed_by=[],
         stores=[code_at(*site) for site in sites[:_MOST_LISTED]],
-        behind_a_call=not first.shortfall and not _signals(first),
+        behind_a_call=not _signals(first) and not _switched_off(first) and bool(_hidden_signals(first)),
         ticket=first.word.is_ticket,
     )
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
 
+from hangscope._diagnose.threads.endless import moves_by_itself
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.arithmetic import OPERATIONS, Number
@@ -35,6 +36,7 @@ class Step:
     effect: Effect
     skipped: dict[str, Value]  # the results of the instructions on the way to it
     spin: SpinLoop | None
+    spin_is_understood: bool  # the matcher's word is taken that all its turns are alike
     ends_block: bool
 
 
@@ -65,7 +67,16 @@ class Plan:
         if site in needed:
             opcode, effect = effects_of(instruction), effect_of(instruction, self.flow.root.architecture)
         spin = self.kernel.spin_loop_at(site)
-        return Step(self, site, block, instruction, opcode, effect, skipped, spin, site == block.sites[-1])
+        is_understood = spin is not None and self._is_understood(spin)
+        return Step(
+            self, site, block, instruction, opcode, effect, skipped, spin, is_understood, site == block.sites[-1]
+        )
+
+    def _is_understood(self, spin: SpinLoop) -> bool:
+        """A count that the matcher has missed, or a bounded wait that may be retried, must be run through."""
+        if spin.is_counted:
+            return spin.loop.parent is None
+        return bool(spin.bound or spin.abort_checks) or not moves_by_itself(self.kernel, spin.loop)
 
     def _may_signal(self, site: int) -> bool:
         """What other stores write is the user's data, which the run leaves unknown and unread."""

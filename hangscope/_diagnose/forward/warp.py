@@ -52,8 +52,7 @@ class Warp:
     def enter(self, strand: Strand, block: Block, source: Step) -> None:
         strand.site = block.start
         self.visited[block] = self.visited.get(block, 0) | strand.lanes
-        # A bounded wait that is retried must be run through, to see what follows its last try.
-        spin = None if source.spin and source.spin.is_retried_if_it_fails else source.spin
+        spin = source.spin if source.spin_is_understood else None
         for watch in self.watches:
             watch.enter(strand, block, spin is not None and block is spin.loop.header)
             watch.left_a_spin_loop |= spin is not None and block not in spin.loop.body

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hangscope._diagnose.threads.lane import Lane
 from hangscope._diagnose.threads.party import Party
 from hangscope._sass import expression as x
+from hangscope._sass.access import Access
 from hangscope._sass.expression import Expr
 from hangscope._sass.flow import Loop, loops_around
 from hangscope._sass.kernel import Kernel
@@ -38,6 +39,37 @@ def is_counted(kernel: Kernel, loop: Loop) -> bool:
     """Its exit depends only on indices that move by fixed steps, so a run has nothing to add to `endless_loop`."""
     turn = _turn_of(kernel, loop)
     return bool(turn and not turn.fresh and turn.steps.keys().isdisjoint(x.walk(*turn.steps.values())))
+
+
+@lru_cache(maxsize=1024)
+def moves_by_itself(kernel: Kernel, loop: Loop) -> bool:
+    """Something besides what it polls changes from turn to turn and feeds its exit: a clock, or a count anywhere."""
+    turn = _turn_of(kernel, loop)
+    if not turn or any(node.op == "clock" or _is_unknown_number(node) for node in turn.fresh):
+        return True
+    following = ((node, kernel.program.next_value(node, loop)) for node in turn.steps)
+    if any(arm is not node and node in x.linear_form(arm)[0] for node, value in following for arm in x.arms(value)):
+        return True
+    stores = (found for found in kernel.writes if kernel.flow.block_of[found.site] in loop.body)
+    counted = {found.address for found in stores if found.increments or _adds_to_its_word(found)}
+    return any(node.op == "load" and node.args[0] in counted for node in turn.fresh)
+
+
+def stays_whatever_moves(lane: Lane, loop: Loop, polled: frozenset[Expr]) -> bool:
+    """While its polls find what they do now, as in a wait whose count only sets how long it sleeps."""
+    turn = _turn_of(lane.kernel, loop)
+    if not turn:
+        return False
+    return _Outlook(lane, _Turn(turn.steps, turn.fresh - polled)).always_holds(lane.kernel.continues(loop))
+
+
+def _is_unknown_number(node: Expr) -> bool:
+    """Such as a float, or a word of an array on the stack; but not which lanes are converged."""
+    return node.op == "opaque" and node.detail[-1] not in ("diverged", "differs")
+
+
+def _adds_to_its_word(store: Access) -> bool:
+    return any(node.op == "load" and node.args[0] is store.address for node in x.walk(store.value or x.ZERO))
 
 
 def allocation_request(party: Party) -> tuple[Loop, int] | None:
@@ -76,7 +108,8 @@ class _Outlook:
             if step is None:
                 return False
             strides.append(step * terms[term] | 2**32)
-        now = self._lane.integer(x.linear_sum(terms, offset))
+        first, second = self._lane.integer(left), self._lane.integer(right)
+        now = self._lane.integer(x.linear_sum(terms, offset)) if first is None or second is None else first - second
         return now is not None and now % min(stride & -stride for stride in strides) != 0
 
 

@@ -5,7 +5,7 @@ A set of threads is a Mask: a row for each CTA, a word for each warp, a bit for 
 
 import heapq
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,10 @@ class Reach:
         return mask
 
 
+def _tells_ctas_apart(test: Expr) -> bool:
+    return bool(test.flags & (x.CTA | x.LOAD)) and not test.flags & x.THREAD
+
+
 class Population(Evaluator):
     """Evaluates a kernel's expressions in every thread of the census at once, from the code and the launch alone."""
 
@@ -142,16 +146,36 @@ class Population(Evaluator):
 
     def would_run(self, access: Access) -> Mask:
         """Those whose part it is, had their CTA's index or input not sent it another way."""
-        return self._by_role.at(access.site) & self._may_hold_in_some_cta(access.guard) | self.may_run(access)
+        guard = self._may_hold_unless(_tells_ctas_apart, access.guard)
+        return self._by_role.at(access.site) & guard | self.may_run(access)
+
+    def would_run_in_some_launch(self, access: Access) -> Mask:
+        """Also whatever the parameters are, but for those that decide who waits."""
+        return self._by_any_launch.at(access.site) & self._may_hold_unless(self._is_a_setting, access.guard)
 
     @cached_property
     def _by_role(self) -> Reach:
-        return Reach(self.census.nobody, self.kernel, {0: self.census.everybody}, {}).spread(self._may_hold_in_some_cta)
+        return self._from_the_start().spread(partial(self._may_hold_unless, _tells_ctas_apart))
 
-    def _may_hold_in_some_cta(self, condition: Expr) -> Mask:
-        tests = tests_in(condition)
-        by_cta = (test for test in tests if test.flags & (x.CTA | x.LOAD) and not test.flags & x.THREAD)
-        waived = {test: x.constant(int(tests[test])) for test in by_cta}
+    @cached_property
+    def _by_any_launch(self) -> Reach:
+        return self._from_the_start().spread(partial(self._may_hold_unless, self._is_a_setting))
+
+    def _from_the_start(self) -> Reach:
+        return Reach(self.census.nobody, self.kernel, {0: self.census.everybody}, {})
+
+    @cached_property
+    def _tests_before_waits(self) -> set[Expr]:
+        polls = (poll.access for spin in self.kernel.spin_loops for poll in spin.polls)
+        return {
+            test for poll in polls for condition in self.kernel.conditions_for(poll) for test in tests_in(condition)
+        }
+
+    def _is_a_setting(self, test: Expr) -> bool:
+        return _tells_ctas_apart(test) or (test.flags == x.PARAMETER and test not in self._tests_before_waits)
+
+    def _may_hold_unless(self, is_waived: Callable[[Expr], bool], condition: Expr) -> Mask:
+        waived = {test: x.constant(int(wanted)) for test, wanted in tests_in(condition).items() if is_waived(test)}
         return self.may_hold(x.substitute(condition, waived) if waived else condition)
 
     def everywhere(self, value: Value) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -38,6 +38,11 @@ class Polling:
     observed: int | None
     observed_from: str | None  # memory, register, or earlier-register for one that may not have been polled into yet
     stands_for_others: bool = False  # some of its threads poll other addresses
+    seen_at: int | None = None  # the site of the read, where a run saw it made by a twin of the poll
+
+    @property
+    def site(self) -> int:
+        return self.poll.access.site if self.seen_at is None else self.seen_at
 
     @property
     def cta(self) -> Dim3:

@@ -32,19 +32,20 @@ class RepeatedPolls:
     def awaited(self, kernel: Kernel, repetition: Repetition) -> list[Polling]:
         """Empty for a loop that waits for nothing, and so is endless."""
         spin, reads = kernel.spin_loop_of(repetition.loop), [read for read in repetition.reads if not read.is_own]
-        if spin:
-            polls = {twin: poll for poll in spin.polls for twin in poll.twins}
-            if known := self._pollings(spin, ((read, polls[read.access]) for read in reads if read.access in polls)):
-                return known
-            checks = {twin for check in spin.abort_checks for twin in check.twins}
-            reads = [read for read in reads if read.access not in checks]
-        elif _searches(kernel, reads):
+        if not spin and _searches(kernel, reads):
             return []
-        tested = [read for read in reads if _tests_of(kernel, repetition.loop, read.access)] or reads
-        polled = [read for read in tested if read.access.strong or read.space.kind == "shared"]
-        if not polled and (spin or _is_patient(repetition.loop)):
-            polled = tested
-        return self._improvised(kernel, repetition, polled)
+        if spin and (known := self._recognised(spin, reads)):
+            return known
+        # A loop that takes one from a count and puts it back waits for that count.
+        taken = [read for read in repetition.reads if read.access.increments]
+        return self._improvised(kernel, repetition, _polled(kernel, repetition.loop, reads) or taken)
+
+    def _recognised(self, spin: SpinLoop, reads: list[SteadyRead]) -> list[Polling]:
+        polls = {twin: poll for poll in spin.polls for twin in poll.twins}
+        pollings = self._pollings(spin, ((read, polls[read.access]) for read in reads if read.access in polls))
+        made = {read.access for read in reads}
+        sites = {poll: next(twin.site for twin in poll.twins if twin in made) for poll in {at.poll for at in pollings}}
+        return [at if at.poll.access in made else replace(at, seen_at=sites[at.poll]) for at in pollings]
 
     def walked(self, kernel: Kernel, repetition: Repetition) -> list[Polling]:
         """Of an endless loop, some of the words that it reads: a write to one might end it."""
@@ -81,6 +82,16 @@ class RepeatedPolls:
             lane = self._poller(read).lane(next(set_bits(read.threads)), spin.loop)
             self._read[read, poll] = self._reader.read(read.threads, lane, spin, poll, (read.space, read.address))
         return self._read[read, poll]
+
+
+def _polled(kernel: Kernel, loop: Loop, reads: list[SteadyRead]) -> list[SteadyRead]:
+    """Those that a programmer would call polls. A plain load is one only where the loop sleeps or fences."""
+    spin = kernel.spin_loop_of(loop)
+    checks = {twin for check in (spin.abort_checks if spin else ()) for twin in check.twins}
+    reads = [read for read in reads if read.access not in checks]
+    tested = [read for read in reads if _tests_of(kernel, loop, read.access)] or reads
+    marked = [read for read in tested if read.access.strong or read.space.kind == "shared"]
+    return tested if not marked and (spin or _is_patient(loop)) else marked
 
 
 def _searches(kernel: Kernel, reads: list[SteadyRead]) -> bool:

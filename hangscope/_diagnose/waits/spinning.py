@@ -24,6 +24,7 @@ class Waiting:
     ways_out: list[Polling] = field(default_factory=list)  # other words that would end the loop, such as an abort flag
     like: Party | None = None  # a party that was run in its place
     is_confirmed: bool = True  # no success can be on its way through the threads' registers
+    is_undisturbed: bool = True
     is_exact: bool = True
 
 
@@ -109,7 +110,7 @@ class _CtaSorter:
         assert party.position
         kernel, loop = party.position.kernel, repetition.loop
         pollings, spin = self._repeated.awaited(kernel, repetition), kernel.spin_loop_of(loop)
-        known = {"is_confirmed": repetition.is_undisturbed, "is_exact": repetition.is_exact}
+        known = {"is_undisturbed": repetition.is_undisturbed, "is_exact": repetition.is_exact}
         if not pollings:
             ways_out = self._repeated.walked(kernel, repetition)
             yield _endless(party, loop), Waiting([], ways_out, None, **known)
@@ -168,7 +169,7 @@ def _endless(party: Party, loop: Loop) -> Party:
 
 
 def _spinning_at(party: Party, pollings: list[Polling]) -> Party:
-    return party.but(state=State.SPIN, loop=pollings[0].spin.loop, shown_site=pollings[0].poll.access.site)
+    return party.but(state=State.SPIN, loop=pollings[0].spin.loop, shown_site=pollings[0].site)
 
 
 def _can_leave(party: Party, spin: SpinLoop, repetition: Repetition) -> bool:

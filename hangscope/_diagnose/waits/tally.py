@@ -48,6 +48,8 @@ def tally_of(word: Word) -> Tally | None:
     count, goal = word.reading.observed, word.reading.goal
     if not word.directions or count is None or word.is_lock:
         return None
+    if not any(word.helpful(writing).any() for writing in word.writers.increments) and goal.relation != "==":
+        return None  # its increments only lead away from the awaited value
     if word.poll.awaited.flips_top_bit:
         return _flipping(word, count)
     awaited = (other.expected for other in word.goals if other.expected is not None and not word.has_passed(other))

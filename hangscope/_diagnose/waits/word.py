@@ -14,6 +14,7 @@ from hangscope._diagnose.waits.polling import Polling
 from hangscope._diagnose.waits.writers import Writers, Writing
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
+from hangscope._sass.arithmetic import MASK32
 from hangscope._sass.awaited import awaited_by
 from hangscope._sass.kernel import Kernel
 from hangscope._sass.spin import Poll, tests_in
@@ -130,6 +131,8 @@ class Word:
         observed = self.reading.observed
         if observed is None or goal.relation != "==" or goal.expected is None or len(self.directions) > 1:
             return False
+        if any(map(_comes_round, self.writers.increments)):
+            return False
         distance = x.signed((observed - goal.expected) % (1 << goal.bits), goal.bits)
         return distance < 0 if -1 in self.directions else distance > 0
 
@@ -138,7 +141,8 @@ class Word:
         access, everyone = writing.access, np.ones(len(writing.threads), bool)
         if access.increments:
             only_goes_on = access.operation == "ADD" and writing.amounts is not None
-            return everyone & (not only_goes_on or not all(map(self.has_passed, self.goals)))
+            leads_away = all(self.has_passed(goal) or _is_against(goal, writing) for goal in self.goals)
+            return everyone & (not only_goes_on or not leads_away)
         replaces = access.kind == "store" or access.operation in ("EXCH", "CAS")
         if not replaces or access.size != self.poll.access.size or writing.values is None:
             return everyone
@@ -170,6 +174,15 @@ class Word:
     def is_elsewhere(self, party: Party) -> bool:
         """Its CTA is not one of those that wait here."""
         return (party.launch.number, party.cta) not in self.waiting_ctas
+
+
+def _comes_round(writing: Writing) -> bool:
+    """atomicInc and atomicDec start again at their limit."""
+    return writing.access.operation != "ADD" and (writing.values is None or writing.values.min() < MASK32)
+
+
+def _is_against(goal: Goal, writing: Writing) -> bool:
+    return goal.expected is not None and goal.relation == (">=" if writing.direction < 0 else "<=")
 
 
 def _varies(access: Access) -> bool:

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hangscope._diagnose.libraries.known_writers import polls_only_outside_words
 from hangscope._diagnose.threads.roster import UNSTARTED, Roster
 from hangscope._diagnose.waits.targets import Targets
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.address import are_different_fields, are_neighbours, high_word, may_overlap, share_a_base
+from hangscope._sass.arithmetic import MASK64
 from hangscope._sass.evaluate import UNKNOWN, Value
 from hangscope._sass.expression import Expr
 from hangscope._sass.kernel import Kernel
 from hangscope._snapshot.model import Dim3
 
-_NEARBY_BYTES = 2**28  # a pointer this far before a word may be the start of its buffer
+_NEARBY_BYTES = 2**28  # an index may lead this far from a pointer, either way
 _MOST_RESOLVED = 256  # writes of one kernel through other pointers than the word's own; the rest are gaps
 _MOST_ASKED = 256  # threads whose registers are read for one write's address
 _TOP_BIT = 2**31
@@ -195,6 +197,8 @@ class WriterIndex:
 
     def _survey_writes(self, roster: Roster, kernel: Kernel, read: Access) -> tuple[list[_Candidate], tuple[Gap, ...]]:
         owners = self._rosters if read.space == "global" else [roster]
+        if read.space == "global" and polls_only_outside_words(roster.launch.grid.name):
+            owners = [other for other in owners if other is not roster]  # a peer may be in the same capture
         found = [
             entry
             for owner in owners
@@ -259,8 +263,10 @@ class _Pointer:
         return bool(self.bases) and all(base.op in ("bank", "symbol") for base in self.bases)
 
     def lies_apart_from(self, watched: NDArray[np.uint64]) -> bool:
-        starts = [np.uint64(value) for value in self.values or ()]
-        return bool(starts) and not any(((watched >= at) & (watched - at < _NEARBY_BYTES)).any() for at in starts)
+        spans = ((max(0, start - _NEARBY_BYTES), start + _NEARBY_BYTES) for start in self.values or ())
+        return bool(self.values) and not any(
+            ((watched >= low) & (watched < min(high, MASK64))).any() for low, high in spans
+        )
 
     def is_shared_with(self, write: "_Pointer") -> bool:
         """The write goes to this word's own array, whatever its index is."""
