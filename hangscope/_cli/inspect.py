@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     registers.add_argument("names", nargs="*", metavar="NAME", help="such as R4, R2.64, UR6 or P0 (default: all)")
     add_view("stack", "print a thread's call stack")
     for name, (contents, start) in _SPACES.items():
-        _add_memory_arguments(add_view(name, f"read {contents}"), start, has_banks=name == "constant")
+        parse_address = _parameter if name == "parameter" else _address
+        _add_memory_arguments(add_view(name, f"read {contents}"), start, parse_address, has_banks=name == "constant")
     add = add_view("code", "disassemble around a PC").add_argument
     add("place", nargs="?", type=_place, metavar="PC", help="an address, or a report's +288 (default: the thread's PC)")
     add("--function", metavar="NAME", help="the function that +288 is in (default: the kernel)")
@@ -65,12 +67,14 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", default=absent, action="store_true", help="print one JSON document")
 
 
-def _add_memory_arguments(parser: argparse.ArgumentParser, start: str | None, *, has_banks: bool) -> None:
+def _add_memory_arguments(
+    parser: argparse.ArgumentParser, start: str | None, parse_address: Callable[[str], int | str], *, has_banks: bool
+) -> None:
     add = parser.add_argument
     if start:
-        add("address", nargs="?", type=_address, metavar="ADDRESS", help=f"{_ADDRESS_HELP} (default: {start})")
+        add("address", nargs="?", type=parse_address, metavar="ADDRESS", help=f"{_ADDRESS_HELP} (default: {start})")
     else:
-        add("address", type=_address, metavar="ADDRESS", help=_ADDRESS_HELP)
+        add("address", type=parse_address, metavar="ADDRESS", help=_ADDRESS_HELP)
     add("--type", choices=TYPES, default="int32", metavar="TYPE", help=f"{', '.join(TYPES)} (default: int32)")
     add("--count", type=positive_integer, default=1, metavar="N", help="how many values (default: 1)")
     if has_banks:
@@ -87,6 +91,12 @@ def _address(text: str) -> int | str:
     return text if text.upper().startswith(("R", "UR")) else _number(text)
 
 
+def _parameter(text: str) -> int | str:
+    """Also as a report prints it."""
+    found = re.fullmatch(r"c\[(?:0x)?0\]\[(\w+)\]", text)
+    return _address(found[1] if found else text)
+
+
 def _place(text: str) -> tuple[str, int | str]:
     return ("offset", _number(text[1:])) if text.startswith("+") else ("address", _address(text))
 
@@ -99,12 +109,18 @@ def _index(text: str) -> list[int]:
     return [_number(part.strip()) for part in parts]
 
 
+def _default_view(arguments: argparse.Namespace) -> str:
+    """What is within the smallest thing that was chosen."""
+    views = {"thread": "registers", "block": "warps", "kernel": "blocks"}
+    return next((view for option, view in views.items() if option in arguments), "kernels")
+
+
 def run(arguments: argparse.Namespace) -> int:
     from hangscope._inspect.views import Question, answer
     from hangscope._read.files import open_snapshots
     from hangscope._report.templating import render_text
 
-    given: dict[str, Any] = vars(arguments) | {"view": arguments.view or "kernels"}
+    given: dict[str, Any] = vars(arguments) | {"view": arguments.view or _default_view(arguments)}
     if place := given.get("place"):
         given[place[0]] = place[1]
     if given.get("function") and "offset" not in given:

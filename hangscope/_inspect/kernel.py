@@ -16,7 +16,8 @@ from hangscope._snapshot import model
 from hangscope._snapshot.model import GLOBAL, WARP_SIZE, Dim3, Snapshot, Space, flatten, set_bits, unflatten, volume
 
 _REGISTER = re.compile(r"(U?[RP])(\d{1,3})(\.64)?")
-_REGISTER_FILES = ("R", "P", "UR", "UP")
+_REGISTER_FILES = {"R": 255, "P": 7, "UR": 255, "UP": 7}  # the most that an instruction can name
+_CONSTANT_REGISTERS = {"RZ": 0, "URZ": 0, "PT": 1, "UPT": 1}
 
 
 def kernels_of(captures: Iterable[tuple[str, Snapshot]]) -> "list[Kernel]":
@@ -206,13 +207,15 @@ class Thread:
         names = [found for found in map(_REGISTER.fullmatch, held) if found]
         if not names:
             raise NotCaptured(f"the dump holds no register of thread {self.number} of block {self.block.index}")
-        names.sort(key=lambda name: (_REGISTER_FILES.index(name[1]), int(name[2])))
+        names.sort(key=lambda name: (list(_REGISTER_FILES).index(name[1]), int(name[2])))
         return {name[0]: held[name[0]] for name in names}
 
     def register(self, name: str) -> int:
         """Such as R4, UR6 or P0. R2.64 is the pair R2 and R3."""
+        if name.upper() in _CONSTANT_REGISTERS:
+            return _CONSTANT_REGISTERS[name.upper()]
         found = _REGISTER.fullmatch(name.upper())
-        if not found or (found[3] and "P" in found[1]):
+        if not found or int(found[2]) > _REGISTER_FILES[found[1]] or (found[3] and "P" in found[1]):
             raise HangscopeError(f"{name!r} is not a register", "Name one as R4, R2.64, UR6 or P0.")
         held, value = self.registers(), 0
         for word in range(2 if found[3] else 1):

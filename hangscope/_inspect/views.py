@@ -17,6 +17,7 @@ from hangscope._inspect.types import size_of
 from hangscope._snapshot.model import WARP_SIZE, Snapshot
 
 SCHEMA = 1
+_LARGEST_OFFSET = 2**24
 Json = dict[str, Any]
 
 
@@ -211,11 +212,18 @@ def _constant(focus: _Focus, question: Question) -> Json:
 def _code(focus: _Focus, question: Question) -> Json:
     if question.offset is None:
         pc = focus.address(lambda: focus.thread.location.pc)
+        _refuse_an_offset(question.address, focus.kernel)
     else:
         pc = focus.kernel.address_of(question.offset, question.function)
     standing = _threads_at(focus.blocks)
     lines = [_location(at) | {"threads": standing[at]} for at in focus.kernel.disassemble(pc, question.around)]
     return {"pc": hex(pc), "code": lines}
+
+
+def _refuse_an_offset(address: int | str | None, kernel: Kernel) -> None:
+    """An offset that lacks its + would be answered with "not captured", which is untrue."""
+    if isinstance(address, int) and address < _LARGEST_OFFSET <= (kernel.entry or 0):
+        raise HangscopeError(f"{address:#x} is too low to be the address of code", f"For an offset, write +{address}.")
 
 
 def _mbarrier(focus: _Focus, _: Question) -> Json:

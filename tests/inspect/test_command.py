@@ -66,6 +66,27 @@ def test_what_is_absent_is_called_not_captured(inspect, files):
         assert inspect(files / "failed", view).startswith("not captured: the dump does not hold the GPU's state")
 
 
+@pytest.mark.parametrize(
+    ("words", "in_full"),
+    [
+        ("--kernel 0", "blocks"),
+        ("--block 0,20", "warps --block 0,20"),
+        ("--block 0,20 --thread 40", "registers --block 0,20 --thread 40"),
+        ("parameter c[0x0][0x3fc]", "parameter 0x3fc"),
+    ],
+)
+def test_other_ways_to_ask_give_the_same_answer(inspect, files, words, in_full):
+    assert inspect(files / "snapshot", words) == inspect(files / "snapshot", in_full)
+
+
+def test_a_slip_is_not_blamed_on_the_capture(inspect, files):
+    assert "write +288" in inspect(files / "snapshot", "code 0x120", status=1)
+    assert "not captured" in inspect(files / "snapshot", "code 0x7f0000000000")
+    for name in ("R999", "P9"):
+        assert "is not a register" in inspect(files / "snapshot", f"registers {name}", status=1)
+    assert inspect(files / "snapshot", "registers rz PT --json")["registers"] == {"RZ": 0, "PT": 1}
+
+
 def test_a_bundle_of_ranks_numbers_all_their_kernels(inspect, files):
     first, second = inspect(files / "ranks", "--json")["kernels"]
     assert first["source"] != second["source"]
