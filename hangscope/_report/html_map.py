@@ -67,7 +67,7 @@ class _Grid:
             for number, layout in enumerate(kernel["layouts"])
             for cta in layout["ctas"]
         }
-        for wait in (wait for finding in findings for wait in finding["waits"]):
+        for wait in (wait for finding in findings for wait in _waits_of(finding)):
             if cell := self.resident.get(flatten(wait["cta"], self.size)):
                 cell.waits.append(wait)
         self.notable = dict(self.resident)
@@ -141,3 +141,9 @@ def place_xids(xids: list[dict[str, Any]]) -> dict[str, Any]:
     oldest, newest = max(0, *ages), min(0, *ages)
     places = [100 * (oldest - age) / (oldest - newest or 1) for age in (*ages, 0)]
     return {"timed": True, "capture": places.pop(), "places": places}
+
+
+def _waits_of(finding: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each with its mbarrier's fields, if it waits on one: the word alone says nothing to a reader."""
+    mbarriers = {(tuple(row["cta"]), row["address"]): row for row in finding["facts"].get("mbarriers") or ()}
+    return [wait | {"mbarrier": mbarriers.get((tuple(wait["cta"]), wait["address"]))} for wait in finding["waits"]]

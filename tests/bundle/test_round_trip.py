@@ -199,3 +199,8 @@ def test_a_failure_leaves_the_earlier_bundle(tmp_path):
     with pytest.raises(HangscopeError, match="evidence is malformed"):
         write_bundle([("capture", snapshot)], path)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
+
+
+def test_the_vendor_is_told_what_ends_a_wait_on_an_mbarrier(tmp_path):
+    write_bundle([("core", staged("idle-producer", 90))], path := tmp_path / "hang.tar.gz")
+    assert b"polls  [0x408]\n    until  the mbarrier there completes its phase\n" in members(path)["report.md"]

@@ -36,6 +36,11 @@ def test_choosing_a_cta_shows_its_warps_and_wait(browser, tmp_path):
     assert "CTA (0,4,0): exited (inferred)" in chosen and "warp" not in chosen and "Polls" not in chosen
 
 
+def test_a_wait_on_an_mbarrier_is_put_in_words(browser, show):
+    show(document_of(staged("idle-producer", 90)))
+    assert "Waits on the mbarrier at shared 0x408, which still needs 1 arrival." in browser.text("aside")
+
+
 def brightness(colour):
     return sum(map(int, re.findall(r"\d+", colour)[:3])) / 765
 
