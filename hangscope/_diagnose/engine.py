@@ -71,6 +71,9 @@ def _deadlock_ahead(analysis: _Analysis, libraries: dict[int, Library]) -> list[
     """Nothing is stuck yet, but the run ended in a deadlock. Another order of the threads might not."""
     if not is_deadlocked(analysis.outcome.machine):
         return []
+    is_in_doubt = any(party.may_be_released for roster in analysis.standing for party in roster.parties)
+    if is_in_doubt and not is_deadlocked(run_forward(analysis.snapshot, analysis.standing, let_go=True).machine):
+        return []
     with analysis.snapshot.wanting_nothing():
         end = EndState(analysis.outcome.machine).snapshot
         findings = _judge(_analyse(end, libraries), frozenset({Premise.STUCK_WHEN_CAPTURED}))
@@ -87,7 +90,7 @@ def _may_be_on_its_way(analysis: _Analysis, root: Root) -> bool:
     if not any(party.may_be_released for party in root.parties):
         return False
     outcome = run_forward(analysis.snapshot, analysis.standing, let_go=True)
-    ends = [party for party in root.parties if party.loop and outcome.fate_of(party)]
+    ends = [party for party in root.parties if party.loop] or [p for p in root.parties if not p.may_be_released]
     has_moved = any(party.threads & fate.got_out for party in ends if (fate := outcome.fate_of(party)))
     return has_moved and not is_deadlocked(outcome.machine)
 

@@ -159,3 +159,13 @@ extern "C" __global__ void arrives_after_host(int* flag) {
   asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(at) : "memory");
 }
 #endif
+
+// Warp 1 makes one turn fewer than warp 0, and then waits at another barrier.
+extern "C" __global__ void uneven_turns(int* out, int turns) {
+#pragma unroll 1
+  for (int turn = threadIdx.x / 32; turn < turns; turn++) {
+    PEEK(out[threadIdx.x]) = turn;
+    __syncthreads();
+  }
+  asm volatile("bar.sync 1, 64;" ::: "memory");
+}

@@ -134,3 +134,7 @@ def test_a_store_that_a_parameter_switches_off_is_named(capture):
         "possible",
         1,
     )
+
+
+def test_a_warp_that_left_a_loop_early_does_not_show_that_its_barrier_has_opened(capture):
+    assert verdicts(capture("uneven_turns", 1, 64, OUT, 3)) == [("barrier-mismatch", "possible")]

@@ -7,7 +7,7 @@ from hangscope._diagnose.threads.party import Party, Position, State
 from hangscope._diagnose.threads.roster import Roster
 from hangscope._sass import expression as x
 from hangscope._sass.expression import Expr
-from hangscope._sass.flow import Block
+from hangscope._sass.flow import Block, Loop, loops_around
 from hangscope._sass.kernel import Kernel
 from hangscope._sass.opcodes import blocks_at, only_arrives
 from hangscope._sass.semantics import barrier_operands
@@ -116,8 +116,29 @@ def _has_passed(roster: Roster, mate: Party, waiter: Party) -> bool | None:
         own = {other for other in sites if roster.may_run(mate, other) and not roster.may_run(waiter, other)}
     if not own & last:
         return False
-    is_sure = last <= own and not own & following and not any(kernel.instruction(at).guard for at in own)
-    return True if is_sure else None
+    if own & following or any(kernel.instruction(at).guard for at in own):
+        return None
+    left = (loop for loop in loops_around(kernel.flow.block_of[site]) if mate.position.block not in loop.body)
+    if not all(_turns_alike(kernel, loop) for loop in left):
+        return None  # it may have made fewer turns than the waiter
+    if None in last and roster.census.threads_in(roster.passed(kernel, site, x.TRUE), mate.cta) & mate.threads:
+        last -= {None}
+    return True if last <= own else None
+
+
+@lru_cache(maxsize=1024)
+def _turns_alike(kernel: Kernel, loop: Loop) -> bool:
+    """All threads of a CTA go round it equally often."""
+    seen: set[Expr] = set()
+    pending = [kernel.continues(loop)]
+    while pending:
+        if pending[-1].flags & (x.THREAD | x.OPAQUE):
+            return False
+        for node in (node for node in x.walk(pending.pop()) if node.op == "carried" and node not in seen):
+            seen.add(node)
+            own = kernel.program.header_of(node).loop
+            pending += (kernel.program.initial_value(node), kernel.program.next_value(node, own)) if own else ()
+    return True
 
 
 def _released(party: Party) -> Party:
