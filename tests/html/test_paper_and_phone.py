@@ -87,3 +87,10 @@ def test_on_a_phone_headers_stay_whole_and_labels_on_screen(browser, show, make)
     assert not any(
         browser.each("main *", "e.scrollWidth > e.clientWidth + 1 && getComputedStyle(e).overflowX != 'visible'")
     )
+
+
+def test_a_table_has_its_heading_on_every_sheet(browser, show):
+    show(crowded())
+    sheets = [page.get_textpage().get_text_bounded() for page in pypdfium2.PdfDocument(browser.print_on_a4())]
+    with_rows = [sheet for sheet in sheets if set(sheet.split()) & set(map(str, range(9000, 9060)))]
+    assert len(with_rows) > 1 and all("IndexValueAwaited" in squeezed(sheet) for sheet in with_rows)

@@ -82,7 +82,7 @@ def test_a_related_xid_stands_beside_the_verdict(browser, show):
     show(document_of(gpu_fell_off_the_bus()))
     assert "Xid 79" in browser.text("h1") and "No hang found" not in browser.text("main")
     assert "20 s before the capture; it hit this GPU" in browser.text(".verdict")
-    assert "Xid 79" in browser.text(".xids tr:nth-child(2)") and "Xid 31" not in browser.text(".verdict")
+    assert "Xid 79" in browser.text(".xids tbody tr:first-child") and "Xid 31" not in browser.text(".verdict")
 
 
 @pytest.mark.parametrize(("make", "cells"), [(one_warp_in_unknown_code, 1), (no_code, 8)])
