@@ -24,8 +24,10 @@ set debug infcall on
 # as they would with no debugger there.
 handle SIGHUP SIGQUIT SIGPIPE SIGTERM SIGUSR1 SIGUSR2 SIGCONT SIGXCPU SIGXFSZ SIGPWR nostop noprint pass
 handle SIGSEGV SIGBUS SIGFPE SIGILL SIGSYS SIGABRT nostop noprint pass
-handle SIGSTOP SIGTSTP SIGTTIN SIGTTOU nostop print pass
 set unwindonsignal on
+
+# Passed on, these stop every thread, which can wedge a detach, or arrive after the SIGCONT that should have ended them.
+handle SIGSTOP SIGTSTP SIGTTIN SIGTTOU nostop print nopass
 
 # Quitting over a warning could be in mid-attach.
 maintenance set internal-warning quit no

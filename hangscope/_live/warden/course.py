@@ -8,7 +8,7 @@ from hangscope._live.warden.phases import Phase, next_phase
 _RESULT = re.compile(rb"[1-9]\d*\^")  # of one of hangscope's commands, whose tokens have no leading zero
 # Only a failed assert can be resumed.
 _FATAL_EXCEPTION = re.compile(rb'\*stopped.*(?:signal-name="CUDA_EXCEPTION_(?!12")|exception_name="(?!Warp Assert))')
-_STOP_PASSED_ON = re.compile(rb"~.*received signal SIG(?:STOP|TSTP|TTIN|TTOU)")
+_STOP_SEEN = re.compile(rb"~.*received signal SIG(?:STOP|TSTP|TTIN|TTOU)")
 
 
 class Course:
@@ -17,7 +17,7 @@ class Course:
         self.began_at = self.entered_at = self._active_at = time.monotonic()
         self.was_ready = False
         self.has_faulted = False  # a kernel has
-        self.has_passed_on_a_stop = False  # somebody else has tried to suspend the target
+        self.has_seen_a_stop = False  # somebody else has tried to suspend the target
         self.unanswered = 0  # of hangscope's commands
 
     @property
@@ -34,7 +34,7 @@ class Course:
             self.note_activity()
             return
         self.has_faulted |= bool(_FATAL_EXCEPTION.match(line))
-        self.has_passed_on_a_stop |= bool(_STOP_PASSED_ON.match(line))
+        self.has_seen_a_stop |= bool(_STOP_SEEN.match(line))
         self.enter(next_phase(self.phase, line))
 
     def enter(self, phase: Phase) -> None:

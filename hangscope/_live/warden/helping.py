@@ -38,10 +38,10 @@ class Helper:
         if min(time.monotonic() - self._woken_at, self._course.idle_seconds) < _WAKE_SECONDS:
             return
         self._woken_at = time.monotonic()
-        if self._debugger.is_working():
-            self._course.note_activity()
-        else:
+        if not self._debugger.is_working():
             self._debugger.send_signal(signal.SIGCHLD)
+        elif not self._course.was_ready or self._course.unanswered:  # in a detach, it can spin for ever
+            self._course.note_activity()
 
     def _finish_stopping(self, threads: list[ThreadState]) -> None:
         """cuda-gdb stops each thread with a SIGSTOP, and waits for ever for one that a SIGCONT has discarded."""

@@ -30,7 +30,7 @@ class Keeper:
     def __init__(self, orders: Orders) -> None:
         self._pid, self._leave_at = orders.pid, time.monotonic() + orders.seconds
         self._nudge = signal.Signals(orders.nudge)
-        self._stop_is_theirs = is_suspended(orders.pid)
+        self._was_suspended = self._stop_is_theirs = is_suspended(orders.pid)
         self._commands, self._replies = LineReader(0), Writer(1)
         self._course, self._debugger = Course(), Debugger(orders.debugger)
         self._helper = Helper(orders, self._course, self._debugger)
@@ -77,7 +77,8 @@ class Keeper:
     def _look(self) -> None:
         course, threads = self._course, read_threads(self._pid)
         traced = self._traced_among(threads)
-        self._stop_is_theirs |= any(thread.sent_to_process & _STOP_SIGNALS for thread in threads[:1])
+        if traced:
+            self._stop_is_theirs = self._was_suspended or bool(traced[0].sent_to_process & _STOP_SIGNALS)
         self._helper.help(threads)
         if course.phase.may_end_debugger and course.idle_seconds > _IDLE_AFTER:
             self._tell("idle", course.phase.value)
@@ -164,10 +165,10 @@ class Keeper:
             time.sleep(_TICK_SECONDS)
             self._relay()
         self._tell("freed", course.entered_at if course.phase is Phase.DETACHED else time.monotonic())
-        if course.has_passed_on_a_stop:
-            self._tell("suspension", "passed on")
+        if course.has_seen_a_stop:
+            self._tell("suspension", "seen")
         if course.phase not in (Phase.STARTING, Phase.DETACHED):
-            if not (self._stop_is_theirs or course.has_passed_on_a_stop) and repair.cancel_stop(self._pid):
+            if not self._stop_is_theirs and repair.cancel_stop(self._pid):
                 self._tell("repaired", "stop")
             if repair.remove_breakpoints(self._pid):
                 self._tell("repaired", "breakpoints")
