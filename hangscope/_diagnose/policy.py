@@ -112,10 +112,17 @@ class Judged(Protocol):
     lacks: list[Premise]
 
 
-def permits_kill(finding: Judged) -> bool:
-    """Whether a plain --kill may act on it. A second capture cannot rule out a writer outside the capture."""
+# A wait for an outside writer, or for its own timeout, stands still in a healthy job too.
+_NEEDED_TO_KILL = frozenset({Premise.NO_OUTSIDE_WRITER, Premise.NO_TIMEOUT})
+# One capture may fall between a CTA's exit and the start of the next.
+_NEEDED_TO_KILL_AT_ONCE = _NEEDED_TO_KILL | {Premise.ABSENT_CTAS_KNOWN}
+
+
+def permits_kill(finding: Judged, *, stood_still: bool = False) -> bool:
+    """Whether a plain --kill may act on it. `stood_still` says that nothing has moved since an earlier capture."""
+    needed = _NEEDED_TO_KILL if stood_still else _NEEDED_TO_KILL_AT_ONCE
     return (
         policy_of(finding.cause).permits_kill
         and finding.certainty != Certainty.POSSIBLE
-        and Premise.NO_OUTSIDE_WRITER not in finding.lacks
+        and needed.isdisjoint(finding.lacks)
     )

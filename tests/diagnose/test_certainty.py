@@ -7,6 +7,7 @@ from diagnosis import document_of, findings_of, staged
 from stage.case import SYNC
 from toolchain import ROOT
 
+from hangscope._diagnose.certainty import certainty_of
 from hangscope._diagnose.engine import diagnose
 from hangscope._diagnose.policy import Cause, Premise, permits_kill
 from hangscope._diagnose.progress import Sample, compare_samples, reconcile
@@ -56,6 +57,20 @@ def test_a_second_capture_makes_a_shared_lock_likely_and_still_permits_no_kill()
     diagnosis = diagnose(snapshot)
     reconcile(diagnosis, compare_samples(Sample(snapshot, diagnosis), Sample(snapshot, diagnosis)))
     assert [(finding.certainty, permits_kill(finding)) for finding in diagnosis.findings] == [("likely", False)]
+
+
+def test_a_wait_that_may_yet_give_up_permits_no_kill_however_long_it_stands():
+    (finding,) = diagnose(staged("trap-in-half-an-hour")).findings
+    assert (finding.certainty, finding.lacks) == ("likely", ["no-timeout"])
+    assert not permits_kill(finding) and not permits_kill(finding, stood_still=True)
+
+
+def test_ctas_that_may_be_about_to_start_permit_a_kill_only_once_nothing_has_moved():
+    (finding,) = diagnose(staged("early-exit")).findings
+    finding.lacks = [Premise.ABSENT_CTAS_KNOWN]
+    finding.certainty = certainty_of(finding.lacks)
+    assert finding.certainty == "likely"
+    assert not permits_kill(finding) and permits_kill(finding, stood_still=True)
 
 
 def test_warps_in_code_that_was_not_analysed_may_end_any_wait():
