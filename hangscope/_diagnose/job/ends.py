@@ -45,11 +45,10 @@ def blame_absent(graph: Graph) -> list[Rank]:
     found: dict[Rank, Blame] = {}
     doubtful: list[Rank] = []
     for wait in sorted((wait for wait in graph.waits if wait.ledger), key=lambda wait: _precedence(graph, wait)):
-        known, guessed = _idle(graph, wait.absent), _idle(graph, wait.guessed)
-        known += [rank for rank in _idle(graph, wait.unheard) if rank.is_seen or wait.ledger in rank.facts.records]
+        known, guessed = _known_idle(graph, wait), _idle(graph, wait.guessed)
         if len(guessed) > 1 or (wait.is_weak and len(known) > len(wait.waiters)):
             doubtful += known + guessed
-        elif len(known) <= len(graph.job.ranks) / 2 or 3 * len(wait.waiters) > len(known):
+        elif _are_few_enough_to_blame(graph, wait, known):
             found |= _absences(graph, wait, [rank for rank in known + guessed if rank not in found])
         elif _is_extra_call(wait, known[0]):
             found |= {rank: Blame(rank, Cause.MISMATCH, "possible", "extra", wait) for rank in wait.waiters}
@@ -58,6 +57,17 @@ def blame_absent(graph: Graph) -> list[Rank]:
     doubtful += _blame_unless_in_transfer(graph, found)
     _blame_outliers_of_ras(graph)
     return [rank for rank in dict.fromkeys(doubtful) if rank not in graph.blames]
+
+
+def _known_idle(graph: Graph, wait: Wait) -> list[Rank]:
+    """Those that a record or a capture shows to be absent from the call, and that wait for nobody."""
+    shown = [rank for rank in wait.unheard if rank.is_seen or wait.ledger in rank.facts.records]
+    return _idle(graph, wait.absent + shown)
+
+
+def _are_few_enough_to_blame(graph: Graph, wait: Wait, idle: list[Rank]) -> bool:
+    """Where a few ranks wait for most of the job, the fault is more likely their own."""
+    return len(idle) <= len(graph.job.ranks) / 2 or 3 * len(wait.waiters) > len(idle)
 
 
 def _blame_unless_in_transfer(graph: Graph, found: dict[Rank, Blame]) -> list[Rank]:
