@@ -182,6 +182,15 @@ def test_the_ring_is_followed_to_a_rank_that_was_not_captured(in_ring):
     assert [suspect[key] for key in ("rank", "rank_in", "certainty")] == [2, "communicator", "possible"]
 
 
+def test_a_victim_sends_the_reader_neither_to_another_victim_nor_for_peers_that_were_given(in_ring):
+    findings = document_of(in_ring(0, 3), captured(None), in_ring(2, 3))["findings"]
+    summaries = {finding["nccl"]["rank"]: finding["summary"] for finding in findings}
+    assert summaries[0].endswith("That rank is a victim too.") and summaries[2].endswith("Look at rank 1 next.")
+    assert not any("Capture the peers" in finding["advice"][0] for finding in findings)
+    (alone,) = document_of(in_ring(0, 3))["findings"]
+    assert alone["summary"].endswith("Look at rank 2 next.") and "Capture the peers" in alone["advice"][0]
+
+
 def test_of_two_gaps_in_a_ring_the_one_before_the_least_step_is_named(in_ring):
     assert suspects_of(in_ring(6, 8, step=54), in_ring(3, 8, step=42)) == [(2, "silent", "possible")]
 

@@ -1,6 +1,6 @@
 """An mbarrier's phase cannot complete: arrivals or transaction bytes are owed by nobody who can move."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hangscope._diagnose.causes.evidence import Root, Rule, StuckWord, Verdict
 from hangscope._diagnose.causes.poll_facts import PollFacts, in_launch_order, poll_facts
@@ -39,7 +39,8 @@ class MbarrierRow(Phase):
 
     cta: Dim3
     address: int | None
-    threads: Threads  # that wait
+    threads: Threads  # the first of `waiters`
+    waiters: list[Threads]  # by where they stand
     is_root: bool  # the others only follow from these
     stuck_arrivers: list[Threads]
     exited_arrivers: list[tuple[int, int]]  # threads of the same CTA
@@ -47,7 +48,7 @@ class MbarrierRow(Phase):
 
 @dataclass(frozen=True, kw_only=True)
 class MbarrierStall(PollFacts, Phase):
-    """`mbarriers` has the roots first, then the others of the first CTA."""
+    """`mbarriers` has the roots first, then the others of the first CTA, each after those that hold it up."""
 
     exited: list[Dim3]
     mbarriers: list[MbarrierRow]
@@ -141,17 +142,43 @@ def _phase(word: Word) -> Phase:
     )
 
 
+def _waiters(stuck: StuckWord) -> list[Party]:
+    word, graph = stuck.word, stuck.graph
+    mates = (party for party in word.roster.by_cta[word.first.cta] if party in graph.waiting)
+    return [party for party in mates if any(graph.words[own] is word for own in graph.waiting[party].pollings)]
+
+
+def _down_the_chain(heads: list[StuckWord], others: list[StuckWord]) -> list[StuckWord]:
+    """The others, each after one whose waiters should arrive on it, where there is such a one."""
+    held_up = {party for stuck in heads for party in _waiters(stuck)}
+    arrivers = {stuck: _stuck_arrivers(stuck) for stuck in others}
+    ordered = []
+    while arrivers:
+        following = min(arrivers, key=lambda stuck: held_up.isdisjoint(arrivers[stuck]))
+        del arrivers[following]
+        held_up.update(_waiters(following))
+        ordered.append(following)
+    return ordered
+
+
+def _threads_by_cta(parties: list[Party]) -> list[Threads]:
+    """In a cluster, another CTA may owe the arrival."""
+    by_cta: dict[Dim3, list[Party]] = {}
+    for party in parties:
+        by_cta.setdefault(party.cta, []).append(party)
+    return [replace(group, cta=cta) for cta, own in by_cta.items() for group in threads_at(own)]
+
+
 def _row(stuck: StuckWord, is_root: bool) -> MbarrierRow:
-    word, graph, cta = stuck.word, stuck.graph, stuck.word.first.cta
-    mates = (party for party in word.roster.by_cta[cta] if party in graph.waiting)
-    waiters = [party for party in mates if any(graph.words[own] is word for own in graph.waiting[party].pollings)]
+    word, cta, waiters = stuck.word, stuck.word.first.cta, threads_at(_waiters(stuck))
     return MbarrierRow(
         **vars(_phase(word)),
         cta=cta,
         address=word.address,
-        threads=threads_at(waiters)[0],
+        threads=waiters[0],
+        waiters=waiters[:_MOST_LISTED],
         is_root=is_root,
-        stuck_arrivers=threads_at(_stuck_arrivers(stuck))[:_MOST_LISTED],
+        stuck_arrivers=_threads_by_cta(_stuck_arrivers(stuck))[:_MOST_LISTED],
         exited_arrivers=runs_of(_exited_arrivers(word).get(cta, 0)),
     )
 
@@ -165,7 +192,8 @@ def _facts(root: Root) -> MbarrierStall:
     words = {stuck.word for stuck in roots}
     others = [word for word in polled if word not in words and word not in graph.free and _is_mbarrier(word)]
     rows = [_row(stuck, True) for stuck in roots[:_MOST_LISTED]]
-    rows += (_row(StuckWord(word, graph), False) for word in others[:_MOST_LISTED])
+    downstream = _down_the_chain(roots[:_MOST_LISTED], [StuckWord(word, graph) for word in others[:_MOST_LISTED]])
+    rows += (_row(stuck, False) for stuck in downstream)
     exited = in_launch_order(root, (cta for stuck in roots for cta in _exited_arrivers(stuck.word)))
     return MbarrierStall(**vars(poll_facts(root)), **vars(_phase(first)), exited=exited, mbarriers=rows)
 
