@@ -14,6 +14,7 @@ from hangscope._sass.unload import as_compiled, excerpt, loaded_immediates
 
 _ENTRY_POINT = 0x10
 _SIZED_ATTRIBUTE, _REGISTER_COUNT, _ACCELERATED_TARGET = 4, 0x2F, 9
+_BRANCH_TARGETS, _ANNOTATIONS = 0x34, 0x55
 _MOST_ATTRIBUTE_BYTES = 2**22
 
 
@@ -74,6 +75,10 @@ class Cubin:
     def has_line_table(self) -> bool:
         return ".debug_line" in self._elf.index
 
+    def is_annotated(self, section: CodeSection) -> bool:
+        """Whether the compiler left remarks on its instructions, such as a jump table's targets or a spill's mark."""
+        return bool(self._attributes(f".nv.info.{section.name}", _BRANCH_TARGETS, _ANNOTATIONS))
+
     def section_at(self, address: int) -> CodeSection | None:
         index = bisect_right(self._by_address, address, key=lambda section: section.address) - 1
         found = self._by_address[index] if index >= 0 else None
@@ -129,9 +134,9 @@ class Cubin:
             digest.update(as_compiled(self._elf, self._elf.index[name]) if name in self._elf.index else b"")
         return digest.digest()
 
-    def _attributes(self, name: str, kind: int) -> list[bytes]:
+    def _attributes(self, name: str, *kinds: int) -> list[bytes]:
         data = self._elf.content(self._elf.index.get(name))[:_MOST_ATTRIBUTE_BYTES]
-        return [attribute.value for attribute in _attributes_layout().parse(data) if attribute.kind == kind]
+        return [attribute.value for attribute in _attributes_layout().parse(data) if attribute.kind in kinds]
 
     def _code_sections(self) -> Iterator[CodeSection]:
         elf = self._elf

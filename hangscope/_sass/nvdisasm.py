@@ -48,6 +48,9 @@ def disassemble(cubin: Cubin, sections: list[CodeSection]) -> str:
     flags = ["--print-code"]
     if len(sections) < len(cubin.every_section):
         flags += ["--cuda-function-index", ",".join(str(section.symbol) for section in sections)]
+    has_namesakes = len(cubin.sections) < len(cubin.every_section)  # whose attributes cannot be told apart by name
+    if not has_namesakes and not any(map(cubin.is_annotated, sections)):
+        flags.append("--no-dataflow")  # that pass takes a third of the time, and only adds the remarks to the text
     image, code_bytes = cubin.excerpt(sections), sum(section.size for section in sections)
     if cubin.has_line_table:
         with suppress(_Failed):  # an odd line table can set nvdisasm spinning, and the code matters more
