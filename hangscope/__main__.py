@@ -1,5 +1,6 @@
 """The command's entry."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -12,7 +13,9 @@ def main() -> int:
         sys.path.sort(key=lambda entry: os.path.abspath(entry) in theirs)
     from hangscope._cli.main import main as run_command
 
-    return run_command()
+    status = run_command()
+    gc.freeze()  # else Python takes the analysis apart object by object as it exits, for up to a second
+    return status
 
 
 if __name__ == "__main__":
