@@ -13,7 +13,7 @@ from hangscope._errors import HangscopeError
 from hangscope._read.core_file import CoreFile
 from hangscope._read.core_layout import EXCEPTIONS, Kind, parse_rows
 from hangscope._read.cut_core import is_cut_short, read_cut_core
-from hangscope._read.modules import describe_code
+from hangscope._read.modules import describe_code, prefetch_positions
 from hangscope._snapshot.checks import MAX_WARPS, launch_problem
 from hangscope._snapshot.model import WARP_SIZE, Cta, Device, Dim3, Grid, LaneGroup, Registers, Snapshot, Space, Thread
 from hangscope._snapshot.module import MAX_MODULE_BYTES, Module
@@ -103,6 +103,7 @@ class _Reader:
         self._group_lanes(warps)
         for grid in self.snapshot.grids:
             grid.ctas = [cta for cta in grid.ctas if cta.groups]
+            prefetch_positions(self.snapshot, grid)
 
     def _resident_warps(self, device_table: int, device: int) -> Iterator[_Warp]:
         core = self.core

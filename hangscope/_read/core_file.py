@@ -12,7 +12,7 @@ from hangscope._elf import Rows
 from hangscope._errors import HangscopeError
 from hangscope._read.core_layout import LONGEST_ROW, SHORTEST_ROW, Kind, parse_rows
 
-_STRING_TABLE = 3
+_UNUSED, _STRING_TABLE = 0, 3
 _LARGEST_TABLE = 16 * 2**20
 # No honest file has sections that overlap, so a reader that passes this has met tables that repeat each other.
 _TABLE_BYTES_IN_ALL = 400 * 2**20
@@ -26,15 +26,15 @@ class CoreFile:
         if not header:
             raise HangscopeError("it is cut short within its header")
         self.sections, claimed = _elf.read_sections(header, self.read)
-        offsets, sizes = self.sections["offset"], self.sections["size"]
-        self._whole = (offsets <= self.size) & (sizes <= self.size - np.minimum(offsets, self.size))
-        self.missing = claimed - len(self.sections) + int((~self._whole[1:]).sum())
-        self.lost_kinds = set(self.sections["type"][~self._whole].tolist()) | (
-            set(Kind) if claimed > len(self.sections) else set()
-        )
+        offsets, sizes = self.sections["offset"].copy(), self.sections["size"].copy()
+        whole = (offsets <= self.size) & (sizes <= self.size - np.minimum(offsets, self.size))
+        self.missing = claimed - len(self.sections) + int((~whole[1:]).sum())
+        self._kinds = self.sections["type"].copy()  # searched often, and far quicker apart from its rows
+        self.lost_kinds = set(self._kinds[~whole].tolist()) | (set(Kind) if claimed > len(self.sections) else set())
+        self._kinds[~whole] = _UNUSED
         self._by_parent: dict[Kind, tuple[array[int], Rows]] = {}
         self._table_budget = min(self.size, _TABLE_BYTES_IN_ALL)
-        tables = np.flatnonzero(self._whole & (self.sections["type"] == _STRING_TABLE)).tolist()[:4]
+        tables = np.flatnonzero(self._kinds == _STRING_TABLE).tolist()[:4]
         strings = [index for index in tables if index != header.names_section] or tables
         strings.sort(key=lambda index: int(sizes[index]))  # the other string table names every section
         self._strings = (
@@ -48,7 +48,7 @@ class CoreFile:
         return _elf.string_at(self._strings, offset, 256) or None
 
     def all_of(self, kind: Kind) -> Rows:
-        return np.flatnonzero(self._whole & (self.sections["type"] == kind))
+        return np.flatnonzero(self._kinds == int(kind))
 
     def child(self, kind: Kind, table: int, row: int) -> int | None:
         if kind not in self._by_parent:
@@ -63,7 +63,7 @@ class CoreFile:
 
     def span(self, section: int) -> tuple[int, int, int]:
         """Its address on the GPU, its offset in the file and its size."""
-        _, _, _, address, offset, size, *_ = self.sections[section].tolist()
+        _, _, _, address, offset, size, *_ = self.sections.item(section)
         return address, offset, size
 
     def data(self, section: int, limit: int = 2**31) -> bytes:
@@ -71,7 +71,7 @@ class CoreFile:
         return self.read(offset, min(size, limit))
 
     def table_bytes(self, kind: Kind, section: int) -> tuple[bytes, int]:
-        *_, offset, size, _, _, _, row_size = self.sections[section].tolist()
+        *_, offset, size, _, _, _, row_size = self.sections.item(section)
         if not size:
             return b"", LONGEST_ROW
         self._table_budget -= size

@@ -1,6 +1,7 @@
 """The tables of a GPU core file, after cudacoredump.h. Newer drivers add fields only at the end of a row."""
 
 from enum import IntEnum
+from functools import lru_cache
 
 import numpy as np
 
@@ -108,12 +109,17 @@ EXCEPTIONS = {
 
 
 def parse_rows(kind: Kind, data: bytes, row_size: int) -> Rows:
+    layout, count = _row_layout(kind, row_size), len(data) // row_size
+    if row_size == layout.itemsize:
+        return np.frombuffer(data, layout, count)
+    raw = np.frombuffer(data, np.uint8, count * row_size).reshape(-1, row_size)
+    return np.pad(raw, ((0, 0), (0, layout.itemsize - row_size))).reshape(-1).view(layout)
+
+
+@lru_cache(maxsize=64)
+def _row_layout(kind: Kind, row_size: int) -> np.dtype[np.void]:
+    """Longer than `row_size` where an older driver's rows lack the last fields."""
     fields = _FIELDS[kind]
     needed = max(offset + np.dtype(form).itemsize for offset, form in fields.values())
-    raw: Rows = np.frombuffer(data, np.uint8, len(data) // row_size * row_size).reshape(-1, row_size)
-    if row_size < needed:
-        raw = np.pad(raw, ((0, 0), (0, needed - row_size)))
     offsets, formats = zip(*fields.values(), strict=True)
-    layout = {"names": list(fields), "offsets": offsets, "formats": formats, "itemsize": max(row_size, needed)}
-    rows: Rows = raw.reshape(-1).view(np.dtype(layout))  # type: ignore[call-overload]
-    return rows
+    return np.dtype({"names": list(fields), "offsets": offsets, "formats": formats, "itemsize": max(row_size, needed)})

@@ -10,7 +10,6 @@ from hangscope._errors import HangscopeError
 from hangscope._read.core import read_core
 from hangscope._read.unpack import unpacked
 from hangscope._snapshot.model import Snapshot
-from hangscope._snapshot.store import read_snapshot
 
 if TYPE_CHECKING:
     from hangscope._read.bundle import BundledJob
@@ -78,6 +77,8 @@ def _read(file: BinaryIO, kind: str, job: "BundledJob | None") -> Iterator[tuple
         return
     with file:
         if kind == "snapshot":
+            from hangscope._snapshot.store import read_snapshot
+
             yield None, read_snapshot(file)
             return
         if kind == "archive":

@@ -1,5 +1,6 @@
 """Fills in what a grid's own module says of it."""
 
+from contextlib import suppress
 from functools import lru_cache
 
 from hangscope._errors import HangscopeError
@@ -27,3 +28,12 @@ def describe_code(snapshot: Snapshot, grid: Grid, *, start_disassembly: bool = F
         grid.registers_per_thread = grid.registers_per_thread or cubin.registers(section)
         if start_disassembly:
             prefetch(cubin, [section])
+
+
+def prefetch_positions(snapshot: Snapshot, grid: Grid) -> None:
+    """Starts on the functions that threads have reached through a pointer, which the kernel's code does not name."""
+    cubin = None if grid.module is None else cubin_of(snapshot.modules[grid.module])
+    if cubin:
+        addresses = {group.pc for cta in grid.ctas for group in cta.groups} | {grid.entry or 0}
+        with suppress(HangscopeError):  # the diagnosis meets the same damage, and reports it
+            prefetch(cubin, filter(None, map(cubin.section_at, addresses)))
