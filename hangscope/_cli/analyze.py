@@ -11,6 +11,7 @@ from hangscope._cli.console import say
 from hangscope._cli.output import add_report_arguments, report
 from hangscope._errors import HangscopeError
 from hangscope._files import keeping_earlier, refuse_to_overwrite
+from hangscope._report.precompile import start_compiling
 from hangscope._text import printable
 
 if TYPE_CHECKING:
@@ -38,8 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.save and (len(arguments.paths) > 1 or arguments.paths[0].is_dir()):
         arguments.parser.error("--save takes one input file")
     refuse_to_overwrite((arguments.save, arguments.html, arguments.bundle), (*arguments.paths, arguments.kernel_log))
+    start_compiling(for_text=not arguments.json)
     from hangscope._read.inputs import Inputs
-    from hangscope._snapshot.store import save_snapshot
 
     to_save: list[Snapshot] = []
     opener = partial(_through_cuda_gdb, arguments.cuda_gdb) if arguments.via == "cuda-gdb" else None
@@ -50,6 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
         return report(arguments, captures, unreadable=inputs.unreadable, are_ranks=inputs.are_ranks, facts=inputs.facts)
     finally:
         for snapshot in to_save[:1]:
+            from hangscope._snapshot.store import save_snapshot
+
             with keeping_earlier(arguments.save, say):
                 save_snapshot(snapshot, arguments.save)
             print(f"Saved {printable(arguments.save)}", file=sys.stderr)

@@ -52,7 +52,7 @@ def report(
     inputs = chain(list(islice(opened, 1)), opened)
     inputs, for_bundle = tee(inputs) if arguments.bundle else (inputs, iter(()))
     from hangscope._report.document import build_document
-    from hangscope._report.text import load_templates
+    from hangscope._report.templating import load_templates
 
     load_templates(for_text=not arguments.json)
     document = build_document(inputs, unreadable, are_ranks=are_ranks, facts=facts)

@@ -13,11 +13,11 @@ from markupsafe import Markup
 from hangscope._errors import HangscopeError
 from hangscope._files import atomic_write
 from hangscope._report import html_view
+from hangscope._report.environments import make_environment
 from hangscope._report.html_listing import marked_code
 from hangscope._report.html_map import likely_writers, map_grid, place_xids
 from hangscope._report.outlook import outlook, steps
 from hangscope._report.states import shown_kernels
-from hangscope._report.templating import make_environment
 from hangscope._text import printable
 
 

@@ -1,34 +1,33 @@
-"""The Jinja set-up that all reports share, and the rendering of terminal text."""
+"""The rendering of terminal text."""
 
 from functools import cache
-from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import BytecodeCache, Environment
+from jinja2.bccache import Bucket
 
-from hangscope._report import filters, phrases
-from hangscope._text import printable
+from hangscope._report.environments import text_environment
+from hangscope._report.precompile import common_templates, precompiled
 
 
-def make_environment(**escaping: Any) -> Environment:
-    environment = Environment(
-        loader=PackageLoader("hangscope.templates", ""),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        optimized=False,  # each template is rendered about once, so folding its constants costs more than it saves
-        **escaping,
-    )
-    environment.filters.update(phrases.FILTERS | filters.FILTERS)
-    return environment
+class _Precompiled(BytecodeCache):
+    def get_cache_key(self, name: str, filename: str | None = None) -> str:
+        return name
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.code = precompiled().get(bucket.key)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        """Nothing outlasts the process."""
 
 
 @cache
 def _environment() -> Environment:
-    return make_environment(keep_trailing_newline=True, finalize=printable)
+    return text_environment().overlay(bytecode_cache=_Precompiled())
 
 
-def compile_templates(*templates: str) -> None:
-    for template in templates:
+def load_templates(*, for_text: bool) -> None:
+    """Ahead of their use, while nvdisasm runs."""
+    for template in common_templates(for_text=for_text):
         _environment().get_template(template)
 
 

@@ -4,24 +4,9 @@ from typing import Any
 
 from hangscope._report.outlook import outlook, steps
 from hangscope._report.states import shown_kernels
-from hangscope._report.templating import compile_templates, render_text
+from hangscope._report.templating import render_text
 
 _MOST_GROUPS_IN_FULL = 3
-_TEXT_TEMPLATES = (
-    "report.j2",
-    "report_verdict.j2",
-    "report_finding.j2",
-    "report_code.j2",
-    "report_capture.j2",
-    "outlook.j2",
-    "terms.j2",
-    "listing.j2",
-)
-
-
-def load_templates(*, for_text: bool) -> None:
-    """Ahead of their use, while nvdisasm runs."""
-    compile_templates("parts.j2", "causes/base.j2", *(_TEXT_TEMPLATES if for_text else ()))
 
 
 def shown_captures(document: dict[str, Any], most_groups: int) -> list[int]:
