@@ -41,7 +41,7 @@ SAYS = {
     "arrived-twice": ["Barrier 1 counts 384 threads. 128 wait there", "128 still alive"],
     "half-warp-shuffle": ["different syncs", "lanes 0-15 of warp", "lanes 16-31 of warp"],
     "bytes-owed": ["256 transaction bytes still owed"],
-    "two-phases-ahead": ["for parity 0 to complete; it is in parity 0"],
+    "two-phases-ahead": ["completes the phase of parity 0", "0x400 0 1 0 warp 1"],
     "pair-out-of-step": ["CTA (2,0,0), stuck", "CTA (3,0,0), stuck", "1 arrival of 2"],
     "last-cluster-blocks-rank": ["2 of 6 CTAs, (4..5,0,0)", "a victim"],
     "pair-allocation-spins": ["; poll", "; back edge", "CTA (0,0,0), stuck"],
