@@ -22,9 +22,10 @@ def core():
 
 
 def is_one_clear_line(result, words):
-    return (
-        result.returncode == 1 and not result.stdout and len(result.stderr.splitlines()) == 1 and words in result.stderr
-    )
+    """A remedy may stand indented below it."""
+    lines = result.stderr.splitlines()
+    is_one = len(lines) == 1 or (len(lines) == 2 and lines[1].startswith("  "))
+    return result.returncode == 1 and not result.stdout and is_one and words in lines[0]
 
 
 def test_the_readme_shows_what_the_demo_prints():
