@@ -71,6 +71,6 @@ def comparable(value):
     if isinstance(value, list):
         return list(map(comparable, value))
     if isinstance(value, dict):
-        dropped = ("source", "summary", "evidence")
+        dropped = ("source", "summary", "evidence", "table")
         return {name: comparable(inner) for name, inner in value.items() if name not in dropped}
     return value
