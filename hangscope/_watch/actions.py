@@ -29,7 +29,8 @@ class Response(NamedTuple):
             return "as --kill-any-stall asks"
         if not self.kill:
             return None
-        if finding := next(filter(permits_kill, look.findings), None):
+        stood_still = not look.has_cost_the_context  # otherwise its findings are those of two like captures
+        if finding := next((each for each in look.findings if permits_kill(each, stood_still=stood_still)), None):
             return f"as --kill asks: the cause is {finding.cause}"
         return "as --kill asks: the dump has cost it its CUDA context" if look.has_cost_the_context else None
 

@@ -62,8 +62,6 @@ class Trial:
     def _spawn(self, command, variables=None, **options):
         def prepare():
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):  # nohup and & ignore these
-                signal.signal(number, signal.SIG_DFL)
 
         environment = self.variables | (variables or {})
         options |= {"env": environment, "start_new_session": True, "bufsize": 0, "preexec_fn": prepare}

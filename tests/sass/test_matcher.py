@@ -15,8 +15,8 @@ from hangscope._sass.listing import parse_listing
 from hangscope._sass.names import demangle
 from hangscope._sass.nvdisasm import disassemble_cached
 from hangscope._sass.screen import may_spin
-from hangscope._sass.slicing import blank_irrelevant
 from hangscope._scan.records import race_records, spin_loop_records
+from hangscope._scan.slicing import blank_irrelevant
 
 # Where compilers differ in form, a tuple lists the forms.
 SPELLINGS = {

@@ -109,8 +109,6 @@ class Bench:
     def start(self, *command, streams=None, **variables):
         def prepare():
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
-                signal.signal(number, signal.SIG_DFL)
 
         process = Started(
             list(map(str, command)),

@@ -1,6 +1,6 @@
 """Which threads are held at a fault or a sync. A PC does not say whether a sync has just let its threads go."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from hangscope._diagnose.threads.party import Party, Position, State
@@ -111,9 +111,7 @@ def _has_passed(roster: Roster, mate: Party, waiter: Party) -> bool | None:
     last, following = _nearest(kernel, _waits_at(mate)[1] if is_held else mate.position.site, sites)
     if site in following and site not in last:
         return False
-    own = {site}
-    if not roster.may_run(mate, site):  # it has another role, with its own copies of the barrier
-        own = {other for other in sites if roster.may_run(mate, other) and not roster.may_run(waiter, other)}
+    own = {site} if roster.may_run(mate, site) else _copies_of_another_role(roster, mate, waiter, sites)
     if not own & last:
         return False
     if own & following or any(kernel.instruction(at).guard for at in own):
@@ -124,6 +122,11 @@ def _has_passed(roster: Roster, mate: Party, waiter: Party) -> bool | None:
     if None in last and roster.census.threads_in(roster.passed(kernel, site, x.TRUE), mate.cta) & mate.threads:
         last -= {None}
     return True if last <= own else None
+
+
+def _copies_of_another_role(roster: Roster, mate: Party, waiter: Party, sites: Iterable[int]) -> set[int]:
+    """The places of the barrier that only `mate` comes to."""
+    return {site for site in sites if roster.may_run(mate, site) and not roster.may_run(waiter, site)}
 
 
 @lru_cache(maxsize=1024)
