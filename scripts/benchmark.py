@@ -1,4 +1,4 @@
-"""Times hangscope beside its baselines and prints the ratios. docs/performance.md has the method and the figures.
+"""Times hangscope beside its baselines and prints the ratios. docs/verification.md has the method and the figures.
 
 Run it with .venv/bin/python, after scripts/test has installed the toolchain.
 """

@@ -1,4 +1,4 @@
-"""Checks the stored host evidence for the shapes that reports rely on. docs/evidence.md has them in full."""
+"""Checks the stored host evidence for the shapes that reports rely on. docs/snapshot-format.md has them in full."""
 
 from dataclasses import dataclass
 from typing import Any

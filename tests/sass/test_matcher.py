@@ -164,7 +164,7 @@ def assert_waits(found, answers):
 def test_waits_in_other_spellings(sm, optimisation):
     found = analyse(toolchain.cubin(toolchain.ROOT / "tests/sass/spellings.cu", sm, optimisation))
     assert set(SPELLINGS) < set(found)
-    # From sm_100 on, the compiler merges this kernel's two loops into one, which docs/matcher.md lists as a limit.
+    # From sm_100 on, the compiler merges this kernel's two loops into one, which docs/scan.md lists as a limit.
     merged = {"all_peers_each_turn"} if sm >= 100 and optimisation == "-O3" else set()
     assert_waits({name: found[name] for name in found.keys() - merged}, SPELLINGS)
     assert not [name for name, (_, races) in found.items() if races]

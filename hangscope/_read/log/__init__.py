@@ -1,4 +1,4 @@
-"""A Snapshot from text that cuda-gdb printed. docs/logs.md says what is read and what is left out."""
+"""A Snapshot from text that cuda-gdb printed. docs/analyze.md says what is read and what is left out."""
 
 from collections.abc import Iterable
 from typing import BinaryIO
