@@ -60,7 +60,7 @@ def test_a_write_from_outside_marks_no_store_and_no_cta(browser, show):
 def test_the_likely_writer_is_not_folded_away_in_a_large_grid(step):
     ctas = [(500_000 + step * number, 0, 0) for number in range(200)]
     kernel = {"grid": (2**20, 1, 1), "started": 2**20, "layouts": [{"state": "stuck", "ctas": ctas}]}
-    finding = {"waits": [], "suspect_stores": [{"ctas": [(7000, 0, 0)], "hits": True, "separated": False}]}
+    finding = {"facts": {}, "waits": [], "suspect_stores": [{"ctas": [(7000, 0, 0)], "hits": True, "separated": False}]}
     cells = [cell for row in map_grid(kernel, [finding]).rows if not isinstance(row, Fold) for cell in row]
     assert [(cell.cta, cell.state) for cell in cells if cell.is_writer] == [((7000, 0, 0), "exited")]
 
