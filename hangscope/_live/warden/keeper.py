@@ -82,7 +82,8 @@ class Keeper:
         self._helper.help(threads)
         if course.phase.may_end_debugger and course.idle_seconds > _IDLE_AFTER:
             self._tell("idle", course.phase.value)
-        if course.phase is Phase.REPLACED:
+        # Not at once: the new program's loader is then passing a breakpoint, and would be left inside it.
+        if course.phase is Phase.REPLACED and course.idle_seconds > _IDLE_AFTER:
             self._kill()
         elif course.phase is Phase.SEIZING and not _all_held(threads) and course.idle_seconds > _DROP_SEIZE_AFTER:
             self._tell("unstoppable", " ".join(str(thread.id) for thread in threads if thread.state != HELD))
