@@ -108,32 +108,19 @@ def quiet_capture(arguments: argparse.Namespace, cancelled: threading.Event) -> 
     """A worker that has not loaded CUDA is not paused. Without a cuda-gdb none is, and the rest is still gathered."""
     from hangscope._live.no_pause import capture_without_pause
 
-    without_pause = partial(capture_without_pause, kernel_log=arguments.kernel_log)
     if arguments.no_pause:
-        return without_pause
+        return partial(capture_without_pause, kernel_log=arguments.kernel_log)
     from hangscope._diagnose.engine import diagnose
-    from hangscope._live.debugger import capture_process, find_cuda_gdb
-    from hangscope._live.many import explain
-    from hangscope._live.processes import may_use_cuda
+    from hangscope._live.worker_capture import capture_worker
 
-    def capture(pid: int, path: Path) -> "Snapshot":
-        if not may_use_cuda(pid):
-            return without_pause(pid, path)
-        try:
-            cuda_gdb = find_cuda_gdb(arguments.cuda_gdb)
-        except HangscopeError as error:
-            return without_pause(pid, path, why=explain(error))
-        return capture_process(
-            pid,
-            path,
-            analyse=diagnose,
-            cuda_gdb=cuda_gdb,
-            deadline=arguments.deadline,
-            kernel_log=arguments.kernel_log,
-            cancel=cancelled,
-        )
-
-    return capture
+    return partial(
+        capture_worker,
+        analyse=diagnose,
+        cuda_gdb=arguments.cuda_gdb,
+        deadline=arguments.deadline,
+        kernel_log=arguments.kernel_log,
+        cancel=cancelled,
+    )
 
 
 def _on_this_node(arguments: argparse.Namespace, folder: Path) -> tuple[_Snapshots, _Failures]:

@@ -1,22 +1,19 @@
 """The two ways to look at a job whose alarm has rung."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from threading import Event
 
 from hangscope._diagnose.engine import diagnose
-from hangscope._errors import HangscopeError
-from hangscope._live.debugger import capture_process, find_cuda_gdb
 from hangscope._live.many import Capture, Captured, capture_each, snapshot_name, with_ras
 from hangscope._live.no_pause import capture_without_pause
 from hangscope._live.pipe import COST
 from hangscope._live.pipe_dump import DumpOptions, dump_together
-from hangscope._live.processes import Process, gpu_processes, may_use_cuda
+from hangscope._live.processes import Process, gpu_processes
 from hangscope._live.thread_states import is_suspended
-from hangscope._snapshot.model import Snapshot
+from hangscope._live.worker_capture import capture_worker
 from hangscope._watch.host_motion import sleeping_threads
 from hangscope._watch.load import Load, gpu_load
 from hangscope._watch.looks import Look, Outcome, Scene
@@ -57,24 +54,15 @@ class DebuggerRoute:
     cuda_gdb: Path | None
 
     def look(self, scene: Scene, processes: Sequence[Process], stall: Path) -> Look:
-        return _look_twice(scene, processes, stall, partial(self._capture, scene))
-
-    def _capture(self, scene: Scene, pid: int, path: Path) -> Snapshot:
-        """A process without CUDA is not worth a pause."""
-        program = None
-        with suppress(HangscopeError):  # that was said at the start
-            program = find_cuda_gdb(self.cuda_gdb)
-        if not (program and may_use_cuda(pid)):
-            return capture_without_pause(pid, path, kernel_log=scene.kernel_log)
-        return capture_process(
-            pid,
-            path,
+        capture = partial(
+            capture_worker,
             analyse=diagnose,
-            cuda_gdb=program,
+            cuda_gdb=self.cuda_gdb,
             deadline=scene.deadline,
             kernel_log=scene.kernel_log,
             cancel=scene.stop,
         )
+        return _look_twice(scene, processes, stall, capture)
 
 
 @dataclass
