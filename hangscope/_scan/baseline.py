@@ -53,36 +53,50 @@ def baseline_of(document: Record) -> Baseline:
 
 
 def write_baseline(path: Path, baseline: Baseline) -> None:
-    rows = [identity._asdict() | {"count": count} for identity, count in sorted(baseline.items())]
+    """An entry that the file already has keeps its other keys, such as a reason."""
+    earlier = {_identity(row): row for row in _read_rows(path)} if path.exists() and path.stat().st_size else {}
+    rows = [
+        earlier.get(identity, identity._asdict()) | {"count": count} for identity, count in sorted(baseline.items())
+    ]
     with atomic_write(path) as file:
         file.write(json.dumps({"hangscope_scan_baseline": _FORMAT, "accepted": rows}, indent=1).encode() + b"\n")
 
 
 def read_baseline(path: Path) -> Baseline:
+    baseline: Baseline = Counter()
+    for row in _read_rows(path):
+        baseline[_identity(row)] += row.get("count", 1)
+    return baseline
+
+
+def _identity(row: Record) -> Identity:
+    return Identity(*(row[name] for name in Identity._fields))
+
+
+def _read_rows(path: Path) -> list[Record]:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise ValueError(f"it is larger than {_MAX_BYTES >> 20} MiB, the limit")
-        return _parse(json.loads(data))
+        return _checked_rows(json.loads(data))
     except OSError as error:
         raise HangscopeError(f"cannot read the baseline {path}: {error.strerror}", _REMEDY) from error
     except (ValueError, RecursionError) as error:
         raise HangscopeError(f"{path} is no baseline: {error}", _REMEDY) from error
 
 
-def _parse(content: object) -> Baseline:
+def _checked_rows(content: object) -> list[Record]:
     if not isinstance(content, dict) or content.get("hangscope_scan_baseline") != _FORMAT:
         raise ValueError(f'it does not say "hangscope_scan_baseline": {_FORMAT}')
-    if not isinstance(content.get("accepted"), list):
+    rows = content.get("accepted")
+    if not isinstance(rows, list):
         raise ValueError('it has no list "accepted"')
-    baseline: Baseline = Counter()
-    for number, row in enumerate(content["accepted"], 1):
+    for number, row in enumerate(rows, 1):
         has_identity = isinstance(row, dict) and all(isinstance(row.get(name), str) for name in Identity._fields)
         if not has_identity or not isinstance(row.get("count", 1), int):
             raise ValueError(f"entry {number} needs text for {', '.join(Identity._fields)}, and a whole count")
-        baseline[Identity(*(row[name] for name in Identity._fields))] += row.get("count", 1)
-    return baseline
+    return rows
 
 
 def _place(warning: Record) -> tuple[str, str, Identity]:
