@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 STOPPED, HELD, UNINTERRUPTIBLE = "T", "t", "D"  # by a signal, by a tracer, and inside the kernel
+RUNNING, ASLEEP = "R", "S"
 _ENDED = ("Z", "X")
 _BLOCKED_SECONDS, _SAMPLE_SECONDS = 1.5, 0.05
 _KERNEL_FRAMES = 6

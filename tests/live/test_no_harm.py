@@ -85,7 +85,7 @@ def test_a_terminal_that_is_resized_throughout(trial):
     hangscope = attach_until(trial, "starting")
     while hangscope.poll() is None:
         os.kill(trial.pid, signal.SIGWINCH)
-        time.sleep(0.15)
+        time.sleep(0.02)
     assert hangscope.returncode == 0 and open_snapshot(trial.snapshot).warnings == []
     trial.require_unharmed()
 
@@ -133,9 +133,18 @@ def test_a_process_whose_kernel_has_faulted_is_not_killed(trial):
 
 
 def test_timer_signals(trial):
-    # A faster timer can livelock cuda-gdb 13.2's detach, which docs/attach.md lists among the risks that remain.
-    trial.start_target("timer", TIMER_MICROSECONDS="250000" if trial.built.name.startswith("13") else "20000")
+    trial.start_target("timer")
     captures(trial)
+
+
+def test_signals_that_come_faster_than_cuda_gdb_handles_them(trial):
+    trial.start_target("handlers")
+    hangscope = attach_until(trial, "attached")
+    while hangscope.poll() is None:
+        os.kill(trial.pid, signal.SIGUSR1)
+        time.sleep(0.001)
+    assert hangscope.returncode == 0 and open_snapshot(trial.snapshot).warnings == []
+    trial.require_unharmed()
 
 
 def test_a_thread_in_state_d_is_reported_and_nothing_is_paused(trial_on):

@@ -1,23 +1,20 @@
 """The signals that get a cuda-gdb going again when it waits for something that will not come."""
 
-import ctypes
-import os
-import platform
 import signal
 import time
-from contextlib import suppress
 
-from hangscope._live.thread_states import HELD, ThreadState
+from hangscope._live.thread_states import ASLEEP, HELD, RUNNING, ThreadState
 from hangscope._live.warden import Orders
+from hangscope._live.warden.backlog import Backlog
 from hangscope._live.warden.course import Course
 from hangscope._live.warden.debugger import Debugger
 from hangscope._live.warden.phases import Phase
+from hangscope._live.warden.signals import signal_process, stop_thread
 
 _WAKE_SECONDS = 0.25
 _SILENT_REFUSAL_SECONDS = 0.12  # cuda-gdb lets the target run for 0.1 s before it tries again
 _LONGEST_NUDGE_GAP_SECONDS = 3.0
 _HALF_STOPPED_SECONDS = 1.0
-_TGKILL = 131 if platform.machine() == "aarch64" else 234
 
 
 class Helper:
@@ -26,12 +23,17 @@ class Helper:
         self._woken_at = self._nudged_at = 0.0
         self._held: list[tuple[int, int]] = []
         self._held_since = 0.0
+        self._backlog = Backlog(orders.pid)
+        self.drains = 0
 
     def help(self, threads: list[ThreadState]) -> None:
         self._wake_debugger()
         self._finish_stopping(threads)
         if self._may_be_refused() and any(thread.state != HELD for thread in threads):
             self._nudge()
+        if self._course.phase in (Phase.CALLING, Phase.RUNNING) and self._backlog.is_endless(threads):
+            self._backlog.drain()
+            self.drains += 1
 
     def _wake_debugger(self) -> None:
         """It can miss the SIGCHLD that announces a stop, and then sleeps with the target frozen."""
@@ -52,9 +54,9 @@ class Helper:
             return
         self._held_since = time.monotonic()
         for thread in threads:
-            is_missed = thread.state in ("R", "S") and signal.SIGSTOP not in thread.sent_to_thread
+            is_missed = thread.state in (RUNNING, ASLEEP) and signal.SIGSTOP not in thread.sent_to_thread
             if is_missed and thread.tracer == self._debugger.pid:
-                ctypes.CDLL(None).syscall(_TGKILL, self._orders.pid, thread.id, signal.SIGSTOP)
+                stop_thread(self._orders.pid, thread.id)
 
     def _may_be_refused(self) -> bool:
         """Never during the detach, which allows only so many stops."""
@@ -72,5 +74,4 @@ class Helper:
             due = self._nudged_at + min(self._nudged_at - entered_at + 0.1, _LONGEST_NUDGE_GAP_SECONDS)
         if time.monotonic() >= due:
             self._nudged_at = time.monotonic()
-            with suppress(OSError):
-                os.kill(self._orders.pid, self._orders.nudge)
+            signal_process(self._orders.pid, self._orders.nudge)

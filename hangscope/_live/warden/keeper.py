@@ -166,7 +166,9 @@ class Keeper:
             time.sleep(_TICK_SECONDS)
             self._relay()
         self._tell("freed", course.entered_at if course.phase is Phase.DETACHED else time.monotonic())
-        if course.has_seen_a_stop:
+        if self._helper.drains:  # its own SIGSTOPs cannot be told from another's
+            self._tell("drains", self._helper.drains)
+        elif course.has_seen_a_stop:
             self._tell("suspension", "seen")
         if course.phase not in (Phase.STARTING, Phase.DETACHED):
             if not self._stop_is_theirs and repair.cancel_stop(self._pid):
