@@ -78,6 +78,7 @@ def is_wide(node: Expr) -> bool:
     return node.op in _WIDE or (node.op == "constant" and node.detail > MASK32)
 
 
+@lru_cache(maxsize=2**15)  # unrolled code, a second pass and a sibling kernel ask for much the same
 def make(op: str, *args: Expr) -> Expr:
     """Applies an operation of the arithmetic table, simplified."""
     if op == "select":

@@ -5,7 +5,7 @@ to a lower number is a loop's back edge.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -40,7 +40,7 @@ class Block:
     start: int = 0
     dominator: "Block | None" = None
     loop: "Loop | None" = None  # the innermost
-    wanted: set[str] | None = None  # after slicing, the registers whose values on entry are ever used
+    wanted: Container[str] | None = None  # after slicing, the registers whose values on entry are ever used
 
     @property
     def successors(self) -> list["Block"]:
@@ -191,7 +191,7 @@ class Flow:
 
 
 def is_conditional(instruction: Instruction) -> bool:
-    if instruction.guard or {"DIV", "CONV"} & set(instruction.modifiers):
+    if instruction.guard or "DIV" in instruction.modifiers or "CONV" in instruction.modifiers:
         return True
     return bool(instruction.operands) and is_predicate(instruction.operands[0])
 

@@ -1,6 +1,7 @@
 """One SASS instruction, as nvdisasm, cuobjdump or cuda-gdb prints it."""
 
 import re
+import sys
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -57,16 +58,21 @@ def split_operands(text: str) -> list[str]:
 
 
 def parse_instruction(function: str, offset: int, text: str, source: tuple[SourceLine, ...] = ()) -> Instruction | None:
-    parts = _parts(text.partition(";")[0])
+    parts = _parts(text)
     return Instruction(function, offset, *parts, source) if parts else None
 
 
 @lru_cache(maxsize=2**15)
 def _parts(text: str) -> tuple[str, str | None, str, tuple[str, ...], str] | None:
-    text = " ".join(text.split())
+    text = " ".join(text.partition(";")[0].split())
     found = _STATEMENT.match(text)
     if not found:
         return None
     guard, opcode, modifiers, operands = found.groups()
     guard = None if guard in ("PT", "UPT") else guard
-    return text, guard, opcode, tuple(modifiers.split(".")[1:]), operands or ""
+    return text, guard, sys.intern(opcode), _split_modifiers(modifiers), operands or ""
+
+
+@lru_cache(maxsize=2**12)
+def _split_modifiers(text: str) -> tuple[str, ...]:
+    return tuple(text.split(".")[1:])

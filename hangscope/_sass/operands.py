@@ -50,6 +50,18 @@ def on_entry(register: str) -> Expr:
     return x.atom("entry", register, flags, boolean=is_predicate(register))
 
 
+@lru_cache(maxsize=2**12)
+def _fixed_word(operand: str, word: int) -> Expr | None:
+    """The value of an operand that is the same wherever it stands."""
+    if operand.startswith(("RZ", "URZ", "SRZ")):
+        return x.ZERO
+    if _INTEGER.match(operand):
+        return constant(int(operand, 16 if "x" in operand else 10) >> 32 * word & MASK32)
+    if (found := _BANK.match(operand)) and _INTEGER.match(found[2]) and (offset := _fixed_word(found[2], 0)):
+        return bank_word(int(found[1], 16), x.add(offset, constant(4 * word)))
+    return None
+
+
 class Operands:
     """Writes take effect at `commit`, so an instruction never reads its own results."""
 
@@ -76,10 +88,8 @@ class Operands:
     def word(self, operand: str, word: int = 0) -> Expr:
         if name := register_name(operand, word):
             return self.held(name)
-        if operand.startswith(("RZ", "URZ", "SRZ")):
-            return x.ZERO
-        if _INTEGER.match(operand):
-            return constant(int(operand, 16 if "x" in operand else 10) >> 32 * word & MASK32)
+        if fixed := _fixed_word(operand, word):
+            return fixed
         if operand[0] in "-~" and len(operand) > 1:
             value = self.word(operand[1:], word)
             return make("mul" if operand[0] == "-" else "xor", value, x.ONES)

@@ -22,9 +22,7 @@ class Program:
 
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self.accesses: list[Access] = []
         self.conditions: dict[Block, Expr] = {}  # under which the last instruction transfers control
-        self.definitions: dict[Expr, Expr] = {}  # what each opaque stand-in for a deep value stands for
         self._edges: dict[Block, list[tuple[Block, Expr]]] = {}
         self._before: dict[Block, State] = {}
         self._after: dict[Block, State] = {}
@@ -32,11 +30,14 @@ class Program:
         self._next_values: dict[tuple[Expr, Loop], Expr] = {}
         self._headers = {loop.header.start: loop.header for loop in flow.loops}
         self._carried: dict[Block, set[Location]] = {header: set() for header in self._headers.values()}
+        self._accesses_in: dict[Block, list[Access]] = {}
+        self._definitions_in: dict[Block, dict[Expr, Expr]] = {}
         self._guess_carried()
-        for number in range(_MAX_PASSES):
-            self._run()
-            if not self._revise_carried(may_drop=number == 0):
-                break
+        self._run_until_settled()
+        live = list(filter(self.is_live, flow.blocks))
+        self.accesses = [access for block in live for access in self._accesses_in[block]]
+        # What each opaque stand-in for a deep value stands for.
+        self.definitions = {name: value for block in live for name, value in self._definitions_in[block].items()}
 
     def is_live(self, block: Block) -> bool:
         """False for code behind a branch that is never taken."""
@@ -54,7 +55,7 @@ class Program:
         """The instruction, with the registers as they are just before it."""
         block = self.flow.block_of[site]
         state = dict(self._before[block])
-        self._execute(range(block.start, site), state)
+        self._execute(range(block.start, site), state, {})
         return Operands(self.flow.instructions[site], site, state)
 
     def edges(self, block: Block) -> list[tuple[Block, Expr]]:
@@ -169,51 +170,69 @@ class Program:
                     changed = True
         return changed
 
-    def _run(self) -> None:
-        self.accesses, self.conditions, self._before, self._after = [], {}, {}, {}
-        self.definitions = {}
+    def _run_until_settled(self) -> None:
+        stale = set(self.flow.blocks)
+        for number in range(_MAX_PASSES):
+            self._run(stale)
+            assumed = {header: set(carried) for header, carried in self._carried.items()}
+            if not self._revise_carried(may_drop=number == 0):
+                return
+            stale = {header for header, carried in self._carried.items() if carried != assumed[header]}
+
+    def _run(self, stale: set[Block]) -> None:
+        """Runs the `stale` blocks and all that follows them. The others keep what the last pass found."""
         arrivals: dict[Block, list[Block]] = {self.flow.blocks[0]: []}
         for block in self.flow.blocks:
+            if block in stale:
+                stale.update(block.successors)
+                self._before.pop(block, None)
+                self.conditions.pop(block, None)
             if block not in arrivals:
                 continue
-            state = self._join(block, arrivals[block])
-            if block in self._carried:
-                self._initial[block] = dict(state)
-                for location in self._carried[block]:
-                    old = state.get(location)
-                    boolean = isinstance(location, str) and (
-                        is_predicate(location) or bool(old and old.op == "collective" and old.boolean)
-                    )
-                    state[location] = x.atom("carried", (block.start, location), x.CARRIED, boolean=boolean)
-            self._before[block] = dict(state)
-            self.accesses += self._execute(block.sites, state)
-            self.conditions[block] = self._finish(block, state)
-            self._edges[block] = self._find_edges(block)
-            self._after[block] = state
-            for target in dict.fromkeys(target for target, _ in self.edges(block)):
+            if block in stale:
+                self._run_block(block, arrivals[block])
+            for target in dict.fromkeys([target for target, _ in self._edges[block]]):
                 arrivals.setdefault(target, []).append(block)
 
-    def _execute(self, sites: range, state: State) -> list[Access]:
+    def _run_block(self, block: Block, sources: list[Block]) -> None:
+        self._definitions_in[block] = {}
+        state = self._join(block, sources)
+        if block in self._carried:
+            self._initial[block] = dict(state)
+            for location in self._carried[block]:
+                old = state.get(location)
+                boolean = isinstance(location, str) and (
+                    is_predicate(location) or bool(old and old.op == "collective" and old.boolean)
+                )
+                state[location] = x.atom("carried", (block.start, location), x.CARRIED, boolean=boolean)
+        self._before[block] = dict(state)
+        self._accesses_in[block] = self._execute(block.sites, state, self._definitions_in[block])
+        self.conditions[block] = self._finish(block, state)
+        self._edges[block] = self._find_edges(block)
+        self._after[block] = state
+
+    def _execute(self, sites: range, state: State, definitions: dict[Expr, Expr]) -> list[Access]:
         accesses = []
-        for site in sites:
-            if self.flow.instructions[site].opcode == "NOP":
+        for site, instruction in enumerate(self.flow.instructions[sites.start : sites.stop], sites.start):
+            if instruction.opcode == "NOP":
                 continue
-            step = Operands(self.flow.instructions[site], site, state, self.flow.root.architecture)
-            if touches_memory(step.instruction):
+            step = Operands(instruction, site, state, self.flow.root.architecture)
+            if touches_memory(instruction):
                 accesses += perform(step)
             else:
                 execute(step)
             if step.definitions:
-                self.definitions.update(step.definitions)
+                definitions.update(step.definitions)
         return accesses
 
     def _finish(self, block: Block, state: State) -> Expr:
+        if block.end == "next":
+            return x.FALSE
         last = block.instructions[-1]
         step = Operands(last, block.sites[-1], state)
         if block.end == "call":
             step.writes = {name: step.opaque(name, boolean=is_predicate(name)) for name in abi.CALLER_SAVED}
             step.commit()
-        if block.end in ("next", "call"):
             return x.FALSE
         if not is_conditional(last):
             return x.TRUE
@@ -229,11 +248,14 @@ class Program:
             return self._along_edge(sources[0], block) if sources else {}
         states = [self._after[source] for source in sources]
         joined = dict(states[0])
-        differing = {location for state in states[1:] for location, _ in state.items() ^ states[0].items()}
+        differing = {at for state in states[1:] for at, value in state.items() if joined.get(at) is not value}
+        differing.update(*(joined.keys() - state.keys() for state in states[1:]))
         for location in [location for location in differing if not _is_wanted(block, location)]:
             differing.remove(location)
             joined.pop(location, None)
-        choice = self._choice_of_source(block, sources) if differing else None
+        if not differing:
+            return joined
+        choice = self._choice_of_source(block, sources)
         markers = [x.atom("source", source.start) for source in sources]
         for location in differing:
             if isinstance(location, str) and location.endswith("compared"):
@@ -251,7 +273,7 @@ class Program:
         if value and value.depth < MAX_DEPTH:
             return value
         name = x.atom("opaque", (block.start, location, "joined"), x.OPAQUE, boolean=known.boolean)
-        self.definitions.update({name: value} if value else {})
+        self._definitions_in[block].update({name: value} if value else {})
         return name
 
     def _along_edge(self, source: Block, target: Block) -> State:

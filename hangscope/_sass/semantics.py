@@ -1,7 +1,8 @@
 """What each computing opcode does to the registers. An opcode that is not listed has unknown results."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from hangscope._sass import expression as x
 from hangscope._sass.expression import Expr, constant, make
@@ -30,7 +31,8 @@ def execute(step: Operands, handler: Handler | None = None) -> None:
     step.commit()
 
 
-def _split(operands: list[str]) -> tuple[list[str], list[str], list[str]]:
+@lru_cache(maxsize=2**13)
+def _split(*operands: str) -> tuple[Sequence[str], Sequence[str], Sequence[str]]:
     """After the result: the carries out, the values, the carries in."""
     values = [index for index, operand in enumerate(operands) if not is_predicate(operand)][1:]
     return operands[1 : values[0]], operands[values[0] : values[-1] + 1], operands[values[-1] + 1 :]
@@ -47,10 +49,10 @@ def _addend(step: Operands, operand: str) -> Expr:
     return step.word(operand)
 
 
-def _sum(step: Operands, terms: list[Expr], carries_out: list[str], carries_in: list[str]) -> None:
+def _sum(step: Operands, terms: list[Expr], carries_out: Sequence[str], carries_in: Sequence[str]) -> None:
     if "X" in step.modifiers:
         terms = terms + [step.predicate(operand) for operand in carries_in]
-    step.put(step.operands[0], x.add(*(make("low", term) for term in terms)))
+    step.put(step.operands[0], x.add(*[make("low", term) for term in terms]))
     if carries := [operand for operand in carries_out if register_name(operand)]:
         total = x.ZERO
         for term in terms:
@@ -88,7 +90,7 @@ def narrow(value: Expr, kind: str) -> Expr:
 
 @handles("IADD3", "UIADD3", "IADD", "UIADD", "VIADD", "UVIADD", "IADD32I")
 def _add(step: Operands) -> None:
-    carries_out, values, carries_in = _split(step.operands)
+    carries_out, values, carries_in = _split(*step.operands)
     if any("x" in modifier for modifier in step.modifiers):  # packed halves or bytes
         return unknown(step)
     if "64" not in step.modifiers:
@@ -102,7 +104,7 @@ def _add(step: Operands) -> None:
 
 @handles("IMAD", "UIMAD", "IMUL", "UIMUL")
 def _multiply_add(step: Operands) -> None:
-    carries_out, values, carries_in = _split(step.operands)
+    carries_out, values, carries_in = _split(*step.operands)
     left, right, addend = step.word(values[0]), step.word(values[1]), (*values, "RZ")[2]
     if "WIDE" not in step.modifiers and "HI" not in step.modifiers:
         return _sum(step, [make("mul", left, right), _addend(step, addend)], carries_out, carries_in)
@@ -121,7 +123,7 @@ def _multiply_add(step: Operands) -> None:
 
 @handles("LEA", "ULEA")
 def _scaled_add(step: Operands) -> None:
-    carries_out, values, carries_in = _split(step.operands)
+    carries_out, values, carries_in = _split(*step.operands)
     shift = step.word(values[-1])
     if "HI" in step.modifiers:
         inverted = values[0][0] in "-~"
@@ -159,7 +161,8 @@ def _funnel_shift(step: Operands) -> None:
     step.put(step.operands[0], result)
 
 
-def _truth_table(table: int, inputs: list[Expr], ones: Expr) -> Expr:
+@lru_cache(maxsize=2**12)
+def _truth_table(table: int, inputs: tuple[Expr, ...], ones: Expr) -> Expr:
     """Splits on the first input, which gives the usual tables their usual forms."""
     if not inputs:
         return ones if table & 1 else x.ZERO
@@ -178,7 +181,7 @@ def _truth_table(table: int, inputs: list[Expr], ones: Expr) -> Expr:
 @handles("LOP3", "ULOP3")
 def _logic(step: Operands) -> None:
     flag, operands = (step.operands[0], step.operands[1:]) if is_predicate(step.operands[0]) else ("PT", step.operands)
-    result = _truth_table(int(operands[4], 16), [step.word(operand) for operand in operands[1:4]], x.ONES)
+    result = _truth_table(int(operands[4], 16), tuple(map(step.word, operands[1:4])), x.ONES)
     step.put(operands[0], result)
     if flag != "PT":
         join = "and" if "PAND" in step.modifiers else "or"
@@ -192,7 +195,7 @@ def _predicate_logic(step: Operands) -> None:
         for operand in step.operands[2:5]
     ]
     for result, table in zip(step.operands[:2], step.operands[5:], strict=False):
-        step.put(result, _truth_table(int(table, 16), inputs, x.TRUE))
+        step.put(result, _truth_table(int(table, 16), tuple(inputs), x.TRUE))
 
 
 def _compare(test: str, left: Expr, right: Expr, less: str) -> Expr:
@@ -270,7 +273,7 @@ def _extreme(step: Operands) -> None:
     if set(step.modifiers) - {"U32", "S32", "U64", "S64"}:
         return
     operands = step.operands[next(i for i, operand in enumerate(step.operands) if not is_predicate(operand)) :]
-    _, names, (smaller, *_) = _split(operands)
+    _, names, (smaller, *_) = _split(*operands)
     wide = bool({"U64", "S64"} & set(step.modifiers))
     values = [step.pair(name) if wide else step.word(name) for name in names]
     if step.instruction.opcode == "VIADDMNMX":
