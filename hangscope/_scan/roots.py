@@ -13,20 +13,24 @@ from hangscope._scan.registers import guard, mask, replaced, results, sources
 _WRITES = frozenset({"ST", "STG", "STS", "RED", "REDG", "ATOM", "ATOMG", "ATOMS"})
 _MAKES_DATA = re.compile(r"[DF](FMA|MUL|ADD|MNMX|SEL)|H(MUL|ADD|MNMX)2|\w+MMA|F2F|F2IP|I2IP|MUFU|LDSM|LDTM|LD[GS]?$")
 _PASSES_DATA_ON = frozenset({"MOV", "IMAD", "PRMT", "SEL", "SHF", "LOP3", "HFMA2", "F2I", "I2I"})
+# To a constant, or to the count of the lanes whose additions the compiler has merged.
+_SETS_NONZERO = re.compile(r"\b(MOV R\d+|IMAD\.MOV\.U32 R\d+, RZ, RZ), 0x[1-9a-f]\w*$|\bPOPC R")
 # A polled value can reach its branch by way of these.
 _MEMORY_READS, _MEMORY_WRITES = frozenset({"LD", "LDL", "LDS"}), frozenset({"ST", "STL", "STS"})
 _MEMORY = mask(["memory"])
 
 
-def root_sites(flow: Flow) -> set[int]:
-    polls = _steering_polls(flow)
+def root_sites(flow: Flow, written: list[int]) -> set[int]:
+    """`written` holds the results of each site."""
+    polls = _steering_polls(flow, written)
     roots = polls | {site for loop in idle_loops(flow) for block in loop.body for site in block.sites}
     # No store ends or resets a wait on an mbarrier.
     words = [site for site in polls if flow.instructions[site].opcode != "SYNCS"]
     if not words:
         return roots
     is_shared = any(flow.instructions[site].opcode in ("LDS", "ATOMS") for site in words)
-    roots.update(site for site in _writes_of_signals(flow) if is_shared or flow.instructions[site].opcode != "STS")
+    signals = _writes_of_signals(flow, written)
+    roots.update(site for site in signals if is_shared or flow.instructions[site].opcode != "STS")
     # In a short loop, a write of any kind may move the polled word on.
     blocks = {flow.block_of[site] for site in words}
     for loop in flow.loops:
@@ -36,35 +40,52 @@ def root_sites(flow: Flow) -> set[int]:
     return roots
 
 
-def _steering_polls(flow: Flow) -> set[int]:
+def wanted_after(block: Block, wanted_before: dict[Block, int]) -> int:
+    wanted = 0
+    for later in block.successors:
+        wanted |= wanted_before.get(later, 0)
+    return wanted
+
+
+def _steering_polls(flow: Flow, written: list[int]) -> set[int]:
     """The possible polls whose results can reach a branch in a loop. Where there are mbarrier waits alone, all do."""
     polls = {poll for loop in flow.loops for poll in possible_polls(loop)}
+    if any(poll.opcode.startswith("ATOM") for poll in polls):
+        polls.difference_update(*(_ticket_draws(block) for block in flow.blocks if block.loop))
+    sites = {site for site, instruction in enumerate(flow.instructions) if instruction in polls}
     if all(poll.opcode == "SYNCS" for poll in polls):
-        return {site for site, instruction in enumerate(flow.instructions) if instruction in polls}
+        return sites
     found: set[int] = set()
     blocks = [block for block in reversed(flow.blocks) if block.loop]
     wanted_before: dict[Block, int] = {}
     pending = set(blocks)
-    while not pending.isdisjoint(blocks):
+    while not pending.isdisjoint(blocks) and found != sites:
         for block in filter(pending.__contains__, blocks):
             pending.remove(block)
-            wanted = 0
-            for later in block.successors:
-                wanted |= wanted_before.get(later, 0)
-            wanted = _steering_before(block, wanted, polls, found)
+            wanted = _steering_before(block, wanted_after(block, wanted_before), written, polls, found)
             if wanted != wanted_before.get(block, 0):
                 wanted_before[block] = wanted
                 pending.update(block.predecessors)
     return found
 
 
-def _steering_before(block: Block, wanted: int, polls: set[Instruction], found: set[int]) -> int:
+def _ticket_draws(block: Block) -> Iterator[Instruction]:
+    """The atomics that plainly add something. One that adds 0 may be a poll."""
+    for at, found in enumerate(block.instructions):
+        if found.opcode.startswith("ATOM") and "ADD" in found.modifiers and found.operands:
+            addend = mask(found.operands[-1:])
+            setter = next((earlier for earlier in block.instructions[:at][::-1] if results(earlier) & addend), None)
+            if setter and setter.guard in (None, found.guard) and _SETS_NONZERO.search(setter.text):
+                yield found
+
+
+def _steering_before(block: Block, wanted: int, written: list[int], polls: set[Instruction], found: set[int]) -> int:
     last = block.instructions[-1]
     if block.end == "switch" or (block.end != "next" and is_conditional(last)):
         wanted |= sources(last)
     for site, instruction in zip(reversed(block.sites), reversed(block.instructions), strict=True):
         opcode = instruction.opcode
-        if results(instruction) & wanted:
+        if written[site] & wanted:
             if instruction in polls:
                 found.add(site)
             # What a load gives is not made from its address.
@@ -76,7 +97,7 @@ def _steering_before(block: Block, wanted: int, polls: set[Instruction], found: 
     return wanted
 
 
-def _writes_of_signals(flow: Flow) -> Iterator[int]:
+def _writes_of_signals(flow: Flow, written: list[int]) -> Iterator[int]:
     """Every write but those of data, which is what floating-point work or a load gave."""
     data_after: dict[Block, int] = {}
     for block in flow.blocks:
@@ -88,9 +109,9 @@ def _writes_of_signals(flow: Flow) -> Iterator[int]:
             if opcode in _WRITES and not _writes_data(instruction, data):
                 yield site
             if _makes_data(opcode) or (opcode in _PASSES_DATA_ON and data & sources(instruction)):
-                data |= results(instruction)
+                data |= written[site]
             else:
-                data &= ~results(instruction)
+                data &= ~written[site]
         data_after[block] = data
 
 

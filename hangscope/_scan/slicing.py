@@ -5,8 +5,9 @@ Most of a kernel that waits is arithmetic on data, stores of its results, and th
 
 from hangscope._sass.flow import Block, Flow, is_conditional
 from hangscope._sass.instruction import Instruction
-from hangscope._scan.registers import names_in, replaced, results, sources
-from hangscope._scan.roots import root_sites
+from hangscope._scan.registers import Registers, is_sure_to_write, results, sources
+from hangscope._scan.roots import root_sites, wanted_after
+from hangscope._scan.stack import StackUse, stack_uses
 
 # No instruction sets this, so a branch on it may go either way.
 _UNKNOWN_PREDICATE = "P99"
@@ -17,19 +18,23 @@ _EVERY_BLOCK = -1
 
 def blank_irrelevant(flow: Flow) -> bool:
     """Returns whether anything is left."""
-    needed = root_sites(flow)
+    written = list(map(results, flow.instructions))
+    needed = root_sites(flow, written)
     if not needed:
         return False
-    deciding = _follow_dependences(flow, needed)
+    deciding = _follow_dependences(flow, written, needed)
     for block in flow.blocks:
         block.instructions = _blanked(block, needed, block in deciding)
     flow.instructions = [instruction for block in flow.blocks for instruction in block.instructions]
     return True
 
 
-def _follow_dependences(flow: Flow, needed: set[int]) -> set[Block]:
+def _follow_dependences(flow: Flow, written: list[int], needed: set[int]) -> set[Block]:
     """Adds to `needed` what its instructions depend on. Returns the blocks whose branches decide whether they run."""
-    controlled = _controlled_blocks(flow)
+    controlled, stack = _controlled_blocks(flow), stack_uses(flow)
+    written = written.copy()
+    for site, use in stack.items():
+        written[site] |= use.writes
     backwards = list(enumerate(flow.blocks))[::-1]
     deciding: set[Block] = set()
     wanted_before = dict.fromkeys(flow.blocks, 0)
@@ -43,7 +48,7 @@ def _follow_dependences(flow: Flow, needed: set[int]) -> set[Block]:
             elif block not in pending:
                 continue
             pending.discard(block)
-            wanted = _wanted_before(block, wanted_before, needed)
+            wanted = _wanted_before(block, wanted_after(block, wanted_before), written, stack, needed)
             if wanted != wanted_before[block]:
                 wanted_before[block] = wanted
                 pending.update(block.predecessors)
@@ -51,18 +56,20 @@ def _follow_dependences(flow: Flow, needed: set[int]) -> set[Block]:
                 in_use |= 1 << number
         pending.update(block for block, blocks in controlled.items() if blocks & in_use and block not in deciding)
     for block, wanted in wanted_before.items():
-        block.wanted = names_in(wanted)
+        block.wanted = Registers(wanted)
     return deciding
 
 
-def _wanted_before(block: Block, wanted_before: dict[Block, int], needed: set[int]) -> int:
-    wanted = 0
-    for later in block.successors:
-        wanted |= wanted_before[later]
-    for site, instruction in zip(reversed(block.sites), reversed(block.instructions), strict=True):
-        if site in needed or results(instruction) & wanted:
+def _wanted_before(block: Block, wanted: int, written: list[int], stack: dict[int, StackUse], needed: set[int]) -> int:
+    for site in reversed(block.sites):
+        if written[site] & wanted or site in needed:
             needed.add(site)
-            wanted = wanted & ~replaced(instruction) | sources(instruction)
+            instruction = block.instructions[site - block.start]
+            if is_sure_to_write(instruction):
+                wanted &= ~written[site]
+            wanted |= sources(instruction)
+            if site in stack:
+                wanted |= stack[site].reads
     return wanted
 
 

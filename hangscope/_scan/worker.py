@@ -1,5 +1,6 @@
 """Does one job: disassembles its share of an image, and runs the matcher on each function."""
 
+import gc
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import accumulate
@@ -119,6 +120,8 @@ def _scan_function(
     library: Library, name: str, is_kernel: bool, target: str | None, outcome: Outcome, budget: Budget
 ) -> set[str]:
     """Returns the functions whose code was analysed as part of this one."""
+    # What the last function left is all young, so freeing it now spares later collections the whole listing.
+    gc.collect(0)
     function, result = library.functions[name], FunctionResult(name, is_kernel)
     try:
         with budget.spending():
