@@ -3,18 +3,20 @@
     .venv/bin/python scripts/check_vendor_code.py [--keep FOLDER] [CHECK...]
 
 It needs the compiler that scripts/install_toolchain.py installs, and no GPU. It exits with 1 if a check fails.
+The check `whole` scans all of cuBLASLt, and runs only if it is named: it takes most of an hour of CPU time.
 """
 
 import argparse
 import json
 import os
 import resource
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hangscope._sass import nvdisasm
@@ -36,6 +38,11 @@ WHEELS = (
 CUBLAS, NCCL = "nvidia/cublas/lib/libcublasLt.so.12", "nvidia/nccl/lib/libnccl.so.2"
 NVSHMEM = "nvidia/nvshmem/lib/libnvshmem_device.a"
 ONE_IMAGE_IN = 25
+MOST_COST = 1.5  # times nvdisasm's
+TIMED_NVDISASM = """#!/bin/bash
+LC_ALL=C TIMEFORMAT='%U %S'
+{{ time {real} "$@" 2>&3; }} 3>&2 2>>{log}
+"""
 SYMMETRIC_KERNELS = [
     "AllGather_RailRing_LsaSTMC21",
     "AlltoAll_LL21",
@@ -166,36 +173,80 @@ def compiled(vendor, scratch):
     return all(results)
 
 
-def speed(vendor, scratch):
+def children_cpu_seconds():
     """CPU time, which a busy machine disturbs less than it does the clock."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def is_supported(image):
+    return image.entry.architecture >= nvdisasm.OLDEST_ARCHITECTURE
+
+
+def disassembler_seconds(cubins):
+    start = children_cpu_seconds()
+    for cubin in cubins:
+        subprocess.run([nvdisasm.executable(), "-c", cubin], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return children_cpu_seconds() - start
+
+
+def resident_bytes(pid):
+    """Of a process and all below it."""
+    try:
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        children = [
+            child for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
+        ]
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    return pages * resource.getpagesize() + sum(map(resident_bytes, children))
+
+
+def measured_scan(path, scratch):
+    """The document and the CPU time. A wrapper notes nvdisasm's part of that."""
+    wrapper, log, output = scratch / "nvdisasm", scratch / "nvdisasm.log", scratch / "scan.json"
+    wrapper.write_text(TIMED_NVDISASM.format(real=shlex.quote(nvdisasm.executable()), log=shlex.quote(str(log))))
+    wrapper.chmod(0o700)
+    log.write_text("")
+    start, peak = children_cpu_seconds(), 0
+    command = [*toolchain.HANGSCOPE, "scan", "--json", "--jobs=2", path]
+    environment = os.environ | {"HANGSCOPE_NVDISASM": str(wrapper)}
+    with output.open("w") as file, subprocess.Popen(command, stdout=file, env=environment) as child:
+        while child.poll() is None:
+            peak = max(peak, resident_bytes(child.pid))
+            time.sleep(0.5)
+    seconds, within = children_cpu_seconds() - start, sum(map(float, log.read_text().split()))
+    print(f"scan: {seconds - within:.0f} s in Python, {within:.0f} s in nvdisasm, {peak / 1e9:.2f} GB in all at most")
+    return json.loads(output.read_text()), seconds
+
+
+def compare_cost(path, cubins, scratch):
+    document, seconds = measured_scan(path, scratch)
+    alone = disassembler_seconds(cubins)
+    print(f"nvdisasm alone {alone:.0f} s, scan {seconds:.0f} s of CPU time: {seconds / alone:.2f} times")
+    return document, seconds / alone
+
+
+def speed(vendor, scratch):
     library = vendor / CUBLAS
     images = images_in_file(library, str(library), may_be_text=False)
-    by_size = sorted(
-        (image for image in images if image.entry.architecture >= nvdisasm.OLDEST_ARCHITECTURE),
-        key=lambda image: image.entry.size,
-    )
+    by_size = sorted(filter(is_supported, images), key=lambda image: image.entry.size)
     cubins = list(extract(library, set(by_size[ONE_IMAGE_IN // 2 :: ONE_IMAGE_IN]).__contains__, scratch / "speed"))
-
-    def cpu_seconds():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    def disassemble(cubin):
-        subprocess.run([nvdisasm.executable(), "-c", cubin], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-    start = cpu_seconds()
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        list(pool.map(disassemble, cubins))
-    alone = cpu_seconds() - start
-    document = scan(scratch / "speed")
-    both = cpu_seconds() - start - alone
-    print(f"{len(cubins)} images: nvdisasm {alone:.0f} s, scan {both:.0f} s of CPU time: {both / alone:.2f} times")
+    document, _ = compare_cost(scratch / "speed", cubins, scratch)
     return report("a sample of libcublasLt.so.12", document, bool(document["spin_loops"]))
 
 
+def whole(vendor, scratch):
+    library = vendor / CUBLAS
+    document, ratio = compare_cost(library, extract(library, is_supported, scratch / "whole"), scratch)
+    unexpected = [item for item in document["skipped"] if "older than" not in item["reason"]]
+    document |= {"skipped": unexpected, "complete": not unexpected}
+    return report("libcublasLt.so.12, from sm_75 on", document, ratio <= MOST_COST)
+
+
 def main():
-    checks = {check.__name__: check for check in (cublas, nccl, symmetric, nvshmem, compiled, speed)}
+    checks = {check.__name__: check for check in (cublas, nccl, symmetric, nvshmem, compiled, speed, whole)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"{', '.join(checks)}; default: all")
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"{', '.join(checks)}; default: all but whole")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="install the wheels here, or reuse those that are")
     arguments = parser.parse_args()
     if not set(arguments.checks) <= set(checks):
@@ -206,7 +257,7 @@ def main():
             subprocess.run(
                 [sys.executable, "-m", "pip", "install", "--no-deps", "--target", vendor, *WHEELS], check=True
             )
-        results = [checks[name](vendor, Path(scratch)) for name in arguments.checks or checks]
+        results = [checks[name](vendor, Path(scratch)) for name in arguments.checks or list(checks)[:-1]]
     return int(not all(results))
 
 
