@@ -1,4 +1,4 @@
-"""Explains why a CUDA kernel hangs. docs/python-api.md describes the names below; all others are private."""
+"""Explains why a CUDA kernel hangs. docs/inspect.md describes the names below; all others are private."""
 
 from hangscope._api import Dump, Report, diagnose, open_dump
 from hangscope._errors import HangscopeError

@@ -28,10 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "reports; a folder of any of these; or - for standard input",
     )
     parser.add_argument(
-        "--via", choices=["native", "cuda-gdb"], default="native", help="what reads a GPU core (default: native)"
+        "--via",
+        choices=["native", "cuda-gdb"],
+        default="native",
+        help="read a GPU core with hangscope's own reader, or with cuda-gdb (default: native)",
     )
     parser.add_argument("--cuda-gdb", type=Path, metavar="PATH", help="the cuda-gdb for --via cuda-gdb")
-    parser.add_argument("--save", type=Path, metavar="FILE", help="write the small snapshot of a large core")
+    parser.add_argument(
+        "--save", type=Path, metavar="FILE", help="also write a snapshot, which is far smaller than a core"
+    )
     add_report_arguments(parser)
 
 

@@ -27,7 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--slurm", metavar="JOBID", help="every rank of a Slurm job, on all of its nodes")
     which.add_argument("--hosts", metavar="LIST|FILE", help="your ranks on these hosts, through ssh: a,b or gpu[1-8]")
     which.add_argument("--kubernetes", metavar="SELECTOR", help="the ranks in the pods with these labels")
-    add("--no-pause", action="store_true", help="gather only what needs no debugger: the safe first look at a job")
+    add(
+        "--no-pause",
+        action="store_true",
+        help="gather stacks and logs only, without stopping any process: the safe first look",
+    )
     add("--via", choices=["cuda-gdb", "pipe"], default="cuda-gdb", help="how to capture (default: cuda-gdb)")
     add(
         "-o",
@@ -47,7 +51,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cuda-gdb", metavar="PATH", type=Path, help="the cuda-gdb to use (default: from PATH or the CUDA install)")
     add("--core", metavar="FILE", type=Path, help="also write a GPU core, which can be as large as the GPU's memory")
     add("--samples", metavar="N", type=positive_integer, default=1, help="capture N times, to see whether it moves")
-    add("--interval", metavar="SECONDS", type=positive_seconds, default=5.0, help="between samples (default: 5)")
+    add(
+        "--interval",
+        metavar="SECONDS",
+        type=positive_seconds,
+        default=5.0,
+        help="the time between samples (default: 5)",
+    )
     add_report_arguments(parser)
     attach_many.add_arguments(parser)
     attach_pipe.add_arguments(parser)

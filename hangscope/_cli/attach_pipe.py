@@ -16,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "with --via pipe", "The driver's core dump needs no ptrace. It costs the process its CUDA context."
     )
-    group.add_argument("--pipe", metavar="PATH", type=Path, help="the driver's pipe, where it is not found")
+    group.add_argument(
+        "--pipe", metavar="PATH", type=Path, help="the driver's dump pipe, if hangscope does not find it"
+    )
     group.add_argument("--allow-abort", action="store_true", help="go ahead even if the dump may kill the process")
     group.add_argument("--no-disk-check", action="store_true", help="go ahead even if the dump may not fit")
     group.add_argument("-y", "--yes", action="store_true", help="do not ask first on a terminal")

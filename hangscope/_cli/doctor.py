@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the folder where captures would go (default: here); with --rehearse, a file for a record to send us",
     )
     add("--json", action="store_true", help="print one JSON document")
-    add("--exit-code", action="store_true", help=f"exit with {_NOT_READY} if a check fails")
+    add("--exit-code", action="store_true", help=f"exit with {_NOT_READY} if a check or the rehearsal fails")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -25,7 +25,12 @@ _log = logging.getLogger(__name__)
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as one JSON document")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the report as a self-contained page")
+    parser.add_argument(
+        "--html",
+        type=Path,
+        metavar="FILE",
+        help="also write the report as a self-contained page, which is not redacted",
+    )
     parser.add_argument("--bundle", type=Path, metavar="FILE", help="also pack a redacted bug report (.tar.gz)")
     parser.add_argument(
         "--kernel-log", type=Path, metavar="FILE", help="relate the Xids in this kernel log to the hang"

@@ -18,6 +18,7 @@ from hangscope._cli.watching import (
     make_shelf,
     make_watcher,
     report_captures,
+    without_cuda_gdb,
 )
 from hangscope._errors import HangscopeError
 
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] -- COMMAND [ARGUMENT ...]"
     parser.epilog = "The job keeps its streams, signals and exit status. Reports go to stderr and to the folder."
-    add_watch_arguments(parser, most_captures=3)
+    add_watch_arguments(parser, most_captures=3, also_kills=", or after a dump with --via pipe")
     parser.add_argument(
         "--via",
         choices=("cuda-gdb", "pipe"),
@@ -115,7 +116,6 @@ def _watch(
     stop: threading.Event,
 ) -> None:
     """The engine is loaded here, once the job runs, so that it neither delays the job nor stops it by failing."""
-    from hangscope._live.debugger import find_cuda_gdb
     from hangscope._live.driver import driver_version, ignores_skip_abort
     from hangscope._live.processes import find_process
     from hangscope._watch.routes import DebuggerRoute, PipeRoute
@@ -140,10 +140,10 @@ def _watch(
     )
     try:
         shelf.check_room()
-        if not by_pipe:
-            find_cuda_gdb(arguments.cuda_gdb)
     except HangscopeError as error:
         watcher.scene.say(f"The job runs, but a capture would fail: {error}. {error.remedy or ''}".rstrip())
+    if not by_pipe and (warning := without_cuda_gdb(arguments.cuda_gdb)):
+        watcher.scene.say(warning)
     if by_pipe and not arguments.allow_abort and ignores_skip_abort(version := driver_version()):
         watcher.scene.say(f"Driver {version} kills a job after its dump, so none is taken without --allow-abort.")
     watcher.run()

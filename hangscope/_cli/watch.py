@@ -6,7 +6,7 @@ import sys
 
 from hangscope._cli.console import positive_integer, say, stop_on_signal
 from hangscope._cli.output import FOUND, add_report_arguments
-from hangscope._cli.watching import add_watch_arguments, make_shelf, make_watcher, report_captures
+from hangscope._cli.watching import add_watch_arguments, make_shelf, make_watcher, report_captures, without_cuda_gdb
 from hangscope._errors import HangscopeError
 
 
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from hangscope._live.debugger import find_cuda_gdb
     from hangscope._live.processes import can_inspect, find_process
+    from hangscope._report.document import build_document
     from hangscope._watch.routes import DebuggerRoute
     from hangscope._watch.signs import output_marks
 
@@ -27,12 +28,10 @@ def run(arguments: argparse.Namespace) -> int:
     root = find_process(arguments.pid)
     if not can_inspect(root.pid):
         raise HangscopeError(f"process {root.pid} cannot be inspected", "Run as its owner, or as root with SYS_PTRACE.")
-    try:
-        find_cuda_gdb(arguments.cuda_gdb)
-    except HangscopeError as error:
-        if arguments.cuda_gdb:
-            raise
-        say(f"Only the host side can be captured: {error}. {error.remedy}")
+    if arguments.cuda_gdb:
+        find_cuda_gdb(arguments.cuda_gdb)  # one that was named must be there
+    elif warning := without_cuda_gdb(None):
+        say(warning)
     shelf = make_shelf(arguments)
     shelf.check_room()
     statuses: list[int] = []
@@ -51,5 +50,5 @@ def run(arguments: argparse.Namespace) -> int:
         return FOUND if FOUND in statuses else max(statuses, default=1)
     say(f"{'The watch was stopped' if root.is_alive() else 'The job has ended'}, with no stall confirmed.")
     if arguments.json:
-        print(json.dumps({"schema": 1, "findings": []}))
+        print(json.dumps(build_document([])))
     return 0

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from hangscope._cli.console import positive_integer, positive_seconds, say
+from hangscope._errors import HangscopeError
 
 if TYPE_CHECKING:
     from hangscope._live.many import Captured
@@ -18,10 +19,21 @@ if TYPE_CHECKING:
     from hangscope._watch.watcher import Watcher
 
 
-def add_watch_arguments(parser: argparse.ArgumentParser, *, most_captures: int) -> None:
+def add_watch_arguments(parser: argparse.ArgumentParser, *, most_captures: int, also_kills: str = "") -> None:
     add = parser.add_argument
-    add("--timeout", metavar="SECONDS", type=positive_seconds, default=300.0, help="a stall's length (default: 300)")
-    add("--heartbeat", metavar="FILE", type=Path, help="take touches of this file as signs of life, and not output")
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=positive_seconds,
+        default=300.0,
+        help="look at the job after this long with no sign of life (default: 300)",
+    )
+    add(
+        "--heartbeat",
+        metavar="FILE",
+        type=Path,
+        help="the job shows life by touching this file; its output is then ignored",
+    )
     add(
         "-o",
         "--output",
@@ -45,9 +57,12 @@ def add_watch_arguments(parser: argparse.ArgumentParser, *, most_captures: int) 
         help="start no capture once the folder holds this much (default: %(default)s)",
     )
     add(
-        "--on-stall", metavar="COMMAND", help="a shell command to run when a stall is confirmed, or outlasts two alarms"
+        "--on-stall",
+        metavar="COMMAND",
+        help="run this shell command when a stall is confirmed, or outlasts two alarms; it gets HANGSCOPE_PID, "
+        "HANGSCOPE_CAPTURE, HANGSCOPE_OUTCOME and HANGSCOPE_SUSPECTS",
     )
-    add("--kill", action="store_true", help="end the job if its own kernel is stuck, or a dump has cost it its context")
+    add("--kill", action="store_true", help=f"end the job if one of its kernels is stuck by itself{also_kills}")
     add("--kill-any-stall", action="store_true", help="end the job after any confirmed stall, a stuck collective too")
     add("--events", metavar="FILE", type=Path, help="append what the watch does, as JSON lines")
     add("--metrics", metavar="FILE", type=Path, help="keep metrics here, in Prometheus's text-file form")
@@ -59,6 +74,17 @@ def add_watch_arguments(parser: argparse.ArgumentParser, *, most_captures: int) 
         default=120.0,
         help="give up on one capture after this long (default: 120)",
     )
+
+
+def without_cuda_gdb(cuda_gdb: Path | None) -> str | None:
+    """The warning, if there is none to be found."""
+    from hangscope._live.debugger import find_cuda_gdb
+
+    try:
+        find_cuda_gdb(cuda_gdb)
+    except HangscopeError as error:
+        return f"Only the host side can be captured: {error}. `hangscope doctor` says how to mend that."
+    return None
 
 
 def make_shelf(arguments: argparse.Namespace) -> "Shelf":

@@ -32,7 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--local", action="store_true", help="read this machine's log, whatever stdin is")
     parser.add_argument("--since", type=_since, metavar="TIME", help=f"leave out what came earlier: {_SINCE_FORMS}")
-    parser.add_argument("-f", "--follow", action="store_true", help="keep reading, and print each incident as it comes")
+    parser.add_argument(
+        "-f",
+        "--follow",
+        action="store_true",
+        help="keep reading, and print each incident as it comes; takes one FILE at most",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON document; with --follow, JSON lines")
     parser.add_argument("--exit-code", action="store_true", help="exit with 3 if there is an incident")
 

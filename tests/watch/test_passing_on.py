@@ -92,7 +92,7 @@ def test_a_closed_reader_reaches_the_job_as_a_broken_pipe(bench):
 def test_a_missing_cuda_gdb_is_said_at_once_and_stops_no_job(bench):
     run = bench.hangscope("run", "--cuda-gdb", "/no/such/gdb", "--", *JOB)
     run.ready()
-    assert "/no/such/gdb" in run.expect("a capture would fail")
+    assert "/no/such/gdb" in run.expect("Only the host side")
     assert run.ask("ping") == "alive"
 
 

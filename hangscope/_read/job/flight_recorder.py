@@ -1,4 +1,4 @@
-"""PyTorch's Flight Recorder dumps, as pickle or JSON. docs/jobs.md lists the traps that this steps around."""
+"""PyTorch's Flight Recorder dumps, as pickle or JSON."""
 
 import json
 import math
