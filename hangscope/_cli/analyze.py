@@ -43,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.save and (len(arguments.paths) > 1 or arguments.paths[0].is_dir()):
         arguments.parser.error("--save takes one input file")
+    if arguments.kernel_log == Path("-") and Path("-") in arguments.paths:
+        arguments.parser.error("standard input can hold the capture or the kernel log, but not both")
     refuse_to_overwrite((arguments.save, arguments.html, arguments.bundle), (*arguments.paths, arguments.kernel_log))
     start_compiling(for_text=not arguments.json)
     from hangscope._read.inputs import Inputs

@@ -4,21 +4,18 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
-from hangscope._live.evidence.place import Place, place_in_job
-from hangscope._live.evidence.procfs import ancestors, mapped_files, read_text
+from hangscope._live.evidence.place import Place, is_in_a_group, place_in_job
+from hangscope._live.evidence.procfs import ancestors, mapped_files
 from hangscope._live.processes import Process, gpu_processes, identify
 
-# A fork inherits no threads, so these tell a rank from its data loaders.
-_GROUP_THREAD = re.compile(r"pt_gloo_runloop|gloo_tcp_loop|pt_nccl_\w+")
 _FRAMEWORK = re.compile(r"/(?:libtorch|libnccl|libmpi|libtensorflow|jaxlib/)")
 
 
 def job_workers(pids: Iterable[int]) -> list[Process]:
     """Those that use a GPU, are in a PyTorch process group, or were given a rank and have loaded a framework."""
     pids = [pid for pid in pids if pid != os.getpid()]
-    certain = {process.pid for process in gpu_processes(pids)} | set(filter(_is_in_a_group, pids))
+    certain = {process.pid for process in gpu_processes(pids)} | set(filter(is_in_a_group, pids))
     places = {pid: place for pid in pids if (place := _place_of(pid))}
     lines = {pid: list(ancestors(pid)) for pid in certain | places.keys()}
     # A data loader inherits its rank from the worker, and torchrun under srun has a rank other than its workers'.
@@ -26,15 +23,6 @@ def job_workers(pids: Iterable[int]) -> list[Process]:
     candidates = (certain | places.keys()) - helpers
     launchers = {older for pid in candidates for older in lines[pid]} - certain
     return [process for pid in sorted(candidates - launchers) if (process := identify(pid))]
-
-
-def _is_in_a_group(pid: int) -> bool:
-    with suppress(OSError):
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            with suppress(OSError):
-                if _GROUP_THREAD.match(read_text(thread / "comm")):
-                    return True
-    return False
 
 
 def _place_of(pid: int) -> Place | None:

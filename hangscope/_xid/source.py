@@ -180,14 +180,10 @@ def excerpt(lines: Iterable[str]) -> str:
     return "".join(kept)
 
 
-def read_log(path: Path) -> str:
-    return excerpt(file_lines(path))
-
-
 def salvage_log(path: Path) -> tuple[str, HangscopeError | None]:
     """With what stopped the reading, if anything did. That is raised if no message came before it."""
     failures: list[HangscopeError] = []
-    log = excerpt(as_far_as_readable(file_lines(path), failures))
+    log = excerpt(as_far_as_readable(stdin_lines() if path == Path("-") else file_lines(path), failures))
     if failures and not log:
         raise failures[0]
     return log, next(iter(failures), None)

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import shutil
@@ -140,3 +141,10 @@ def test_py_spy_failures_give_their_reason(install, body, seconds, reason):
     install("py-spy", body)
     with pytest.raises(HangscopeError, match=reason):
         python_stacks(12, seconds)
+
+
+def test_the_messages_before_a_cut_in_the_kernel_log_are_kept(nvml, start, tmp_path):
+    (tmp_path / "log").write_bytes(gzip.compress(f"{xid(79)}\n".encode() + b"eth0: up\n" * 50, 0)[:-20])
+    evidence = gather(start(), kernel_log=tmp_path / "log", deadline=60)
+    assert evidence["kernel_log"] == {"value": f"{xid(79)}\n"}
+    assert "cut short" in evidence["rest_of_kernel_log"]["absent"]

@@ -239,3 +239,8 @@ def test_follow_stops_while_stdin_is_still_open():
         assert json.loads(child.stdout.readline())["code"] == 79
         child.send_signal(signal.SIGINT)
         assert (child.wait(), child.stderr.read()) == (0, "")
+
+
+def test_a_reports_kernel_log_can_be_piped_in(log):
+    result = hangscope("demo", "--kernel-log", "-", "--json", input=log.read_text())
+    assert [each["code"] for each in json.loads(result.stdout)["captures"][0]["xids"]][:2] == [31, 43]

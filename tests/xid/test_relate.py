@@ -2,7 +2,7 @@ import pytest
 from kernel_logs import DAY, GPU_A, GPU_B, START, at, page_fault, xid
 
 from hangscope._xid.relate import relate
-from hangscope._xid.source import excerpt, read_log
+from hangscope._xid.source import excerpt, salvage_log
 
 STARTED = START.timestamp()
 KNOWN = {
@@ -66,7 +66,7 @@ def test_the_excerpt_drops_other_lines_and_reads_back_the_same(tmp_path):
     wrapped = page_fault(pid=700).replace(" MMU", "\n  MMU")
     text = f"[Mar14 09:30] sshd: login of alice\n[  +2.000000] {wrapped}\n[  +1.000000] NVRM: note\n"
     (tmp_path / "log").write_text(text)
-    kept = read_log(tmp_path / "log")
+    kept, _ = salvage_log(tmp_path / "log")
     assert "alice" not in kept
     assert "NVRM: note" in kept
     assert [each | {"line": 2} for each in relate(kept, **KNOWN)] == relate(text, **KNOWN)

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -16,8 +17,9 @@ from hangscope._live.evidence.process import describe_process
 from hangscope._live.evidence.python_stacks import python_stacks
 from hangscope._live.evidence.ras import RasSocket, find_ras_socket, ras_report
 from hangscope._live.evidence.recorder_pipe import STEM_VARIABLE, RecorderPipe, find_recorder_pipe
+from hangscope._live.evidence.spawned_rank import spawned_place
 from hangscope._live.evidence.threads import sample_threads
-from hangscope._xid.source import read_log, read_machine_log
+from hangscope._xid.source import read_machine_log, salvage_log
 
 # Child processes get less than all of the time, so that they are gone and their output is read before the end.
 _CHILD_SHARE = 0.8
@@ -31,7 +33,8 @@ def gather(pid: int, *, kernel_log: Path | None = None, deadline: float = 5.0) -
 
     It returns within `deadline` seconds, and ASKING_SECONDS more if the process has a Flight Recorder pipe.
     """
-    seconds = deadline * _CHILD_SHARE
+    seconds, ends_at = deadline * _CHILD_SHARE, time.monotonic() + deadline
+    log_failures: list[HangscopeError] = []
     readers: _Readers = {
         "process": lambda: describe_process(pid),
         "gpus": lambda: query_gpus(seconds),
@@ -39,10 +42,13 @@ def gather(pid: int, *, kernel_log: Path | None = None, deadline: float = 5.0) -
         "python_stacks": lambda: python_stacks(pid, seconds),
         "libraries": lambda: loaded_libraries(pid),
         "environment": lambda: allowed_environment(pid),
-        "kernel_log": lambda: read_log(kernel_log) if kernel_log else read_machine_log(seconds),
+        "kernel_log": lambda: _kernel_log(kernel_log, log_failures) if kernel_log else read_machine_log(seconds),
         _PIPE: lambda: find_recorder_pipe(pid, job_environment(pid)),
     }
     items = _read_all(readers, pid, deadline)
+    if log_failures:
+        items["rest_of_kernel_log"] = {"absent": str(log_failures[0])}
+    _add_spawned_rank(pid, items, ends_at - time.monotonic())
     # Afterwards, so that the stacks and threads do not show the job at work on the dump.
     if pipe := items.pop(_PIPE).get("value"):
         items |= _read_all({"flight_recorder": lambda: _flight_recorder(pid, pipe)}, pid, ASKING_SECONDS)
@@ -61,6 +67,22 @@ def gather_ras(ras: RasSocket) -> dict[str, Any]:
     return _read_all(
         {"nccl_ras": lambda: ras_report(ras, ASKING_SECONDS * _CHILD_SHARE)}, ras.holders[0], ASKING_SECONDS
     )
+
+
+def _kernel_log(path: Path, failures: list[HangscopeError]) -> str:
+    log, failure = salvage_log(path)
+    failures += [failure] if failure else []
+    return log
+
+
+def _add_spawned_rank(pid: int, items: dict[str, Any], seconds: float) -> None:
+    """A rank from Slurm or MPI is then that of the task which started all the workers."""
+    process, stacks = items["process"].get("value"), items["python_stacks"].get("value")
+    if not (process and stacks) or process["launcher"] == "torchrun" or process["rank_source"] in ("pipe", "title"):
+        return
+    reader = partial(spawned_place, pid, stacks, seconds * _CHILD_SHARE)
+    if place := _read_all({"place": reader}, pid, seconds)["place"].get("value"):
+        process |= place._asdict()
 
 
 def _flight_recorder(pid: int, pipe: RecorderPipe) -> object:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from hangscope._live.evidence.live_environment import current_environment, job_environment
@@ -19,6 +21,8 @@ _LAUNCHERS = (
 # vLLM's and SGLang's workers. Beside a PP or DP part, the TP number is not the rank in the job.
 _WORKER_TITLE = re.compile(r"(?:VLLM::Worker|sglang::scheduler)(_\w+)")
 _TENSOR_PARALLEL = re.compile(r"_TP([0-9]{1,9})(?:_(?:DCP|EP)[0-9]+)*")
+# A fork inherits no threads, so these tell a rank from its data loaders.
+_GROUP_THREAD = re.compile(r"pt_gloo_runloop|gloo_tcp_loop|pt_nccl_\w+")
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
@@ -27,7 +31,7 @@ class Place(NamedTuple):
     rank: int | None = None
     world_size: int | None = None
     local_rank: int | None = None
-    rank_source: str | None = None  # environment, pipe or title
+    rank_source: str | None = None  # environment, pipe, title or stack
 
 
 def place_in_job(pid: int) -> Place:
@@ -36,6 +40,15 @@ def place_in_job(pid: int) -> Place:
     given = _from_variables(variables or {})
     own = _from_pipe(pid, job_environment(pid) if variables is None else variables) or _from_title(pid)
     return given if own is None or own.rank == given.rank else own
+
+
+def is_in_a_group(pid: int) -> bool:
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                if _GROUP_THREAD.match(read_text(thread / "comm")):
+                    return True
+    return False
 
 
 def _from_variables(variables: Mapping[str, str]) -> Place:

@@ -31,22 +31,23 @@ def python_stacks(pid: int, seconds: float) -> list[dict[str, Any]]:
                 for frame in thread["frames"][:_MOST_FRAMES]
             ],
         }
-        for thread in json.loads(_dump(pid, seconds))
+        for thread in dump_threads(pid, seconds)
     ]
 
 
-def _dump(pid: int, seconds: float) -> str:
+def dump_threads(pid: int, seconds: float, *options: str) -> list[dict[str, Any]]:
     py_spy = find_py_spy()
     if py_spy is None:
         raise HangscopeError("py-spy is not installed", "pip install py-spy")
     ends_at = time.monotonic() + seconds
     for _ in range(_MOST_TRIES):
         # With --nonblocking it only reads memory. It never traces or stops the target, so killing it is safe.
-        outcome = run_within([py_spy, "dump", "--nonblocking", "--json", "--pid", str(pid)], ends_at - time.monotonic())
+        command = [py_spy, "dump", "--nonblocking", "--json", *options, "--pid", str(pid)]
+        outcome = run_within(command, ends_at - time.monotonic())
         if outcome.status is None:
             raise HangscopeError(f"py-spy gave no answer within {seconds:g} s")
         if outcome.status == 0:
-            return outcome.output
+            return list(json.loads(outcome.output))
         if _LASTING_FAILURE.search(outcome.errors):
             break
     reason = outcome.errors.strip().partition("\n")[0].removeprefix("Error: ")

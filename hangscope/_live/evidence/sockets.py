@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hangscope._live.evidence.procfs import open_files, read_text
 
 _LISTENING = "0A"
+_CONNECTION = re.compile(r": (\w+):\w+ (\w+):\w+ 01(?: +\S+){5} +(\d+)")  # state 01 is ESTABLISHED
 _INODE = re.compile(r"socket:\[(\d+)\]")
 
 
@@ -30,6 +31,19 @@ def sockets_on_port(pid: int, port: int) -> Iterator[Socket]:
         with suppress(FileNotFoundError):
             for address, peer_port, state, inode in row.findall(read_text(f"/proc/{pid}/net/{table}")):
                 yield Socket(_address(address), port, int(peer_port, 16), state == _LISTENING, int(inode))
+
+
+def talks_to_other_hosts(pid: int) -> bool:
+    """A connection within one host has the same address at both ends, or a loopback one."""
+    own = socket_inodes([pid])
+    for table in ("tcp", "tcp6"):
+        with suppress(FileNotFoundError):
+            for here, there, inode in _CONNECTION.findall(read_text(f"/proc/{pid}/net/{table}")):
+                peer = _address(there)
+                is_loopback = (getattr(peer, "ipv4_mapped", None) or peer).is_loopback
+                if int(inode) in own and here != there and not is_loopback:
+                    return True
+    return False
 
 
 def socket_inodes(pids: Iterable[int]) -> set[int]:
