@@ -1,5 +1,6 @@
-"""Unpacks gzip, xz and zstd to a private temporary file, a block at a time."""
+"""Unpacks gzip, xz, bzip2 and zstd to a private temporary file, a block at a time."""
 
+import bz2
 import gzip
 import lzma
 import os
@@ -21,6 +22,7 @@ _MAX_OTHER_THAN_A_CORE = 2**30
 _OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\0": lzma.open,
+    b"BZh91AY&SY": bz2.open,
     b"\x28\xb5\x2f\xfd": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True),
 }
 
@@ -31,7 +33,7 @@ def is_compressed(start: bytes) -> bool:
 
 def unpacked(file: BinaryIO, warn: Callable[[str], None]) -> BinaryIO:
     """The file itself, if it is not compressed."""
-    start = file.read(8)
+    start = file.read(16)
     file.seek(0)
     opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
     if not opener:

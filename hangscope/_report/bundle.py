@@ -70,6 +70,7 @@ def write_bundle(
         "included": list(added),
         "not_redacted": [name for name, file in added.items() if file.text is None or not redact],
         "has_code": any(map(_has_code, snapshots.values())),
+        "has_kernels": any(snapshot.grids for snapshot in snapshots.values()),
         "ranks": are_ranks,
         "snapshots": list(snapshots),
         "job": JOB if cargo.facts else None,
@@ -149,7 +150,7 @@ def _redact_included(redactor: Redactor, file: Included) -> Included:
     if file.text is None:
         return Included(redactor.text(file.name), file.data, None)
     text = redactor.free_text(file.text)
-    return Included(redactor.text(file.name.removesuffix(".gz")), text.encode(), text)
+    return Included(redactor.text(file.unpacked_name), text.encode(), text)
 
 
 def _stored(snapshots: dict[str, Snapshot]) -> dict[str, bytes]:

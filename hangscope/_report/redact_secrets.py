@@ -6,7 +6,7 @@ from collections.abc import Callable
 SECRET_WORD = (
     r"token(?!s|iz)|secret|pass(?:word|wd|phrase|code)|pwd|cred(?:ential|s?(?![a-z]))|auth(?!ors?\b)|cookie|keys?(?![a-z])"
     r"|licen[cs]e|bearer|jwt|webhook|session[_-]?id|conn(?:ection)?[_-]?str|(?<![a-z])(?:pw|pat|dsn|otp|psk|salt)(?![a-z])"
-    r"|(?<![a-z] )(?<!by)pass(?![a-z])|(?<![a-z])(?:sig|signature|pin|pass|access_code)(?==)"
+    r"|(?<![a-z] )(?<!by)pass(?![a-z])|(?<![a-z])(?:sig|signature|pin|pass|access_code)(?==)|(?<=--)pin(?![\w-])"
 )
 
 _NAME = rf"(?:{SECRET_WORD})[\w.-]{{0,40}}"
@@ -41,6 +41,7 @@ _NAMED = [
         # Programs whose one-letter options take a password.
         rf"\b(?:login|sshpass|mysql\w*|redis-cli|curl|wget)\b.{{0,200}}? (?:-p ?|-a |(?:-u|--user) \S{{1,80}}?:)"
         rf"(?:{_QUOTED}|{_WORD})",
+        rf"\b(?:echo|printf) +(?:-n +)?(?:{_QUOTED}|{_WORD})(?=.{{0,200}}(?:-stdin|--with-token)\b)",
         rf"\bidentified by +{_QUOTED}",  # SQL
         r"(?<![\w.+/-])[\w.+-]{1,64}:(?!//)(?P<bare>[^\s:@]{1,200})@[a-z\d]",  # user:password@host
     )

@@ -21,7 +21,7 @@ _PACKAGE_FOLDER = re.compile(r"/(?:site|dist)-packages/.*|/lib/python\d[\d.t]*/(
 # A terminal's colours, also as JSON, Python and syslog spell them. They would hide where a word begins.
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|[\\#]033|\^\[)\[[0-9;]{0,20}[mK]")
 _VARIABLE = re.compile(r"""(?<![\w-])([A-Z][A-Z\d]{0,40}_[A-Z\d_]{1,80})=("[^"\n]*"|'[^'\n]*'|\S*)""")
-_URL = re.compile(r"""(?<=[a-z0-9]://)[^\s"'>/][^\s"'>]*""")
+_URL = re.compile(r"""(?<=[a-z0-9]://)[^\s"'>/](?:<withheld>|[^\s"'>])*""")
 _LOGIN = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?!@|plt\b|GLIBC|CXXABI|libc|srel\b)[A-Za-z][\w.-]*")
 _UUID = re.compile(r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SERIAL = re.compile(
