@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from hangscope._report.main_thread import MainThread, main_thread
 from hangscope._report.states import is_unanalysed
 from hangscope._report.templating import macro_lines
 
@@ -35,18 +36,24 @@ class _Situation:
     xids: list[dict[str, Any]]
     unanalysed: list[dict[str, Any]]  # the kernels that run such code
     unanalysed_peers: list[str]  # the other ranks' captures that have such kernels
+    main_thread: MainThread | None  # where there is no kernel, cause or suspect to speak of
 
 
 def outlook(document: dict[str, Any], index: int) -> Outlook:
     capture = document["captures"][index]
     findings = [finding for finding in document["findings"] if finding["capture"] == index]
-    moved = next((step["moved"] for step in document["progress"] if step["later"] == index), None)
+    step = next((step for step in document["progress"] if step["later"] == index), None)
+    moved = step["moved"] if step else None
     unanalysed = [kernel for kernel in capture["kernels"] if _has_unanalysed_code(kernel)]
     outcome = "found" if findings else _outcome_without_kernel(capture) or _outcome(capture, bool(unanalysed), moved)
     ranks = document["ranks"] or {}
     is_open = not document["findings"] and not ranks.get("suspects")
     peers = _unanalysed_peers(document, index)
-    situation = _Situation(capture, findings, outcome, moved, not ranks, is_open, _bearing(capture), unanalysed, peers)
+    earlier = document["captures"][step["earlier"]] if step else None
+    main = main_thread(capture, earlier) if is_open and not capture["kernels"] else None
+    situation = _Situation(
+        capture, findings, outcome, moved, not ranks, is_open, _bearing(capture), unanalysed, peers, main
+    )
 
     def said(macro: str) -> list[str]:
         return macro_lines("outlook.j2", macro, situation)
@@ -56,7 +63,7 @@ def outlook(document: dict[str, Any], index: int) -> Outlook:
 
     return Outlook(
         headline="".join(said("headline")),
-        why=said("loops") + said_of_the_host("host_why"),
+        why=said("loops") + said("main_thread") + said_of_the_host("host_why"),
         related=said("related"),
         advice=said("advice") + said_of_the_host("host_advice"),
         blind_spots=said("blind_spots"),
@@ -96,6 +103,8 @@ def _outcome(capture: dict[str, Any], has_unanalysed_code: bool, moved: bool | N
         return "incomplete"
     if moved is False:
         return "standstill"
+    if any(xid["relation"] == "unknown" for xid in capture["xids"]):
+        return "doubtful-error"
     return "looping" if any(kernel["loops"] for kernel in capture["kernels"]) else "working"
 
 

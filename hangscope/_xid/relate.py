@@ -18,7 +18,10 @@ _WIDEST_ZONE = 14 * 3600.0
 # The kernel's log clock is not disciplined, so it parts from the wall clock as uptime grows.
 _DRIFT = 1e-4
 _ROUNDING_SECONDS = 2.0
+# A core does not say when its process started. A GPU that broke this shortly before it has seen no reset and new job.
+_RECENT_SECONDS = 300.0
 _CONTEXT_ONLY = ("application", "clean-up")
+_MEANWHILE = {"lifetime": "while this process ran", "recent": "shortly before the capture"}
 _LEFT_OUT = ("sxid", "segfault", "pcie-corrected")
 _MATTERS_IF = {
     "oom-kill": "it matters if the process that was killed belongs to this job",
@@ -132,6 +135,8 @@ def _period(moment: tuple[float, float] | None, times: _Times) -> str:
         return "after capture"
     if times.started is not None and earliest >= times.started and times.captured is not None:
         return "lifetime"
+    if times.started is None and times.captured is not None and times.captured - earliest <= _RECENT_SECONDS:
+        return "recent"
     return "unknown"
 
 
@@ -163,13 +168,13 @@ def _judge_in_time(
     if is_warning(event):
         return "unrelated", "it is a notice that stops no work"
     if our_gpu is False:
-        if period == "lifetime" and not context_only:
-            return "unknown", "another GPU failed while this process ran, which matters if the kernel waits for a peer"
+        if period in _MEANWHILE and not context_only:
+            return "unknown", f"another GPU failed {_MEANWHILE[period]}, which matters if the kernel waits for a peer"
         return "unrelated", "it is on another GPU, and would matter only if the kernel waits for work there"
     if context_only and our_pid is False:
         return "unrelated", f"it ended a context of another process, pid {event.pid} as the host numbers them"
-    if our_gpu and period == "lifetime" and not context_only:
-        return "related", "it hit this GPU while this process ran"
+    if our_gpu and period in _MEANWHILE and not context_only:
+        return "related", f"it hit this GPU {_MEANWHILE[period]}"
     return "unknown", _what_is_missing(our_gpu, period, context_only)
 
 

@@ -107,10 +107,19 @@ def test_a_related_xid_leads_the_report():
     assert in_order(text, "Related: Xid 79 (GPU fell off the bus), 20 s before the capture", "What to try", "Xid 31")
 
 
-def test_an_xid_that_may_be_related_stands_by_the_verdict_too():
+def test_a_gpu_that_broke_just_before_a_core_leads_the_report_though_no_start_time_is_known():
+    snapshot = gpu_fell_off_the_bus()
+    del snapshot.evidence["process"]
+    text = text_of(snapshot)
+    assert text.startswith("The kernel log has a related error, Xid 79") and "shortly before the capture" in text
+
+
+def test_an_xid_that_may_be_related_stands_by_the_verdict_which_is_no_clean_bill():
     snapshot = gpu_fell_off_the_bus()
     del snapshot.evidence["process"]["value"]["started_at"]
-    assert in_order(text_of(snapshot), "Perhaps related: Xid 79", "Evidence:")
+    snapshot.captured_at += 3600
+    text = text_of(snapshot)
+    assert in_order(text, "may be related", "Perhaps related: Xid 79", "Evidence:") and "No hang found" not in text
 
 
 def test_a_wait_that_is_only_possible_is_not_called_stuck():
