@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from hangscope._cli.console import add_verbose_argument, positive_integer
+from hangscope._errors import HangscopeError
 from hangscope._inspect.types import TYPES
 
 _NUMBER = r"(?:0x[0-9a-f]{1,16}|[0-9]{1,20})"
-_ADDRESS_HELP = "a number, or a register of the thread such as R2.64"
+_ADDRESS_HELP = "a number, or a register of the thread such as R2.64 or [R2.64+0x10]"
 # What each holds, and where a read starts if no address is given.
 _SPACES = {
     "global": ("global memory", None),
@@ -24,7 +25,12 @@ _SPACES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="PATH", help="a snapshot, GPU core, bundle or cuda-gdb log")
+    parser.add_argument(
+        "path",
+        type=Path,
+        metavar="PATH",
+        help="a snapshot, GPU core, bundle or cuda-gdb log; a folder of these; or - for standard input",
+    )
     parser.epilog = "`hangscope inspect PATH VIEW --help` has each view's own arguments."
     _add_shared_arguments(parser)
     views = parser.add_subparsers(metavar="VIEW", dest="view")
@@ -88,6 +94,8 @@ def _number(text: str) -> int:
 
 
 def _address(text: str) -> int | str:
+    """Also in brackets, as the code has it."""
+    text = text.strip("[]")
     return text if text.upper().startswith(("R", "UR")) else _number(text)
 
 
@@ -98,6 +106,8 @@ def _parameter(text: str) -> int | str:
 
 
 def _place(text: str) -> tuple[str, int | str]:
+    if listed := re.fullmatch(r"/\*([0-9a-fA-F]{1,8})\*/", text):
+        return "offset", int(listed[1], 16)
     return ("offset", _number(text[1:])) if text.startswith("+") else ("address", _address(text))
 
 
@@ -117,7 +127,7 @@ def _default_view(arguments: argparse.Namespace) -> str:
 
 def run(arguments: argparse.Namespace) -> int:
     from hangscope._inspect.views import Question, answer
-    from hangscope._read.files import open_snapshots
+    from hangscope._read.inputs import Inputs
     from hangscope._report.templating import render_text
 
     given: dict[str, Any] = vars(arguments) | {"view": arguments.view or _default_view(arguments)}
@@ -126,8 +136,12 @@ def run(arguments: argparse.Namespace) -> int:
     if given.get("function") and "offset" not in given:
         arguments.parser.error("--function goes with an offset, such as +288")
     question = Question(**{field.name: given[field.name] for field in fields(Question) if field.name in given})
-    captures = list(open_snapshots(arguments.path))
+    inputs = Inputs([arguments.path])
+    captures = list(inputs)
+    if not captures:
+        raise HangscopeError(f"{arguments.path}: it holds no GPU capture", "`hangscope analyze` reads a job's files.")
     warnings = [warning for _, snapshot in captures for warning in snapshot.warnings]
+    warnings += [f"Unreadable: {name}: {reason}" for name, reason in inputs.unreadable]
     document = answer(captures, question) | {"warnings": list(dict.fromkeys(warnings))}
     print(json.dumps(document) + "\n" if given.get("json") else render_text("inspect.txt.j2", **document), end="")
     return 0

@@ -1,6 +1,7 @@
 """What `hangscope inspect` shows, as the JSON document that its text is made from."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -29,7 +30,7 @@ class Question:
     kernel: str | None = None  # its number, or a part of its name
     block: Sequence[int] | None = None
     thread: Sequence[int] | None = None
-    address: int | str | None = None  # or the register that holds it
+    address: int | str | None = None  # or a sum of registers and numbers
     offset: int | None = None
     function: str | None = None
     names: Sequence[str] = ()
@@ -82,11 +83,20 @@ class _Focus:
     def blocks(self) -> list[Block]:
         return [self.block] if self._question.block else self.kernel.blocks
 
-    def address(self, default: Callable[[], int] = int) -> int:
+    def address(self, default: Callable[[], int] = int, *, is_wide: bool = False) -> int:
         given = self._question.address
         if given is None:
             return default()
-        return self.thread.register(given) if isinstance(given, str) else given
+        if isinstance(given, int):
+            return given
+        return sum(self._term(term.strip(), is_wide) for term in given.split("+"))
+
+    def _term(self, term: str, is_wide: bool) -> int:
+        """Code before sm_80 writes [R2] for the pair that holds a global address."""
+        with suppress(ValueError):
+            return int(term, 0)
+        is_half = is_wide and re.fullmatch(r"U?R\d+", term.upper())
+        return self.thread.register(f"{term}.64" if is_half else term)
 
 
 def answer(captures: Iterable[tuple[str, Snapshot]], question: Question) -> Json:
@@ -190,7 +200,7 @@ def _values(memory: Memory, address: int, question: Question) -> Json:
 
 
 def _global(focus: _Focus, question: Question) -> Json:
-    return _values(focus.kernel.global_memory, focus.address(), question)
+    return _values(focus.kernel.global_memory, focus.address(is_wide=True), question)
 
 
 def _shared(focus: _Focus, question: Question) -> Json:

@@ -11,6 +11,7 @@ from hangscope._read.files import kind_of, naming, read_snapshots
 from hangscope._read.job.facts import FROM_A_FOLDER, RankFacts
 from hangscope._read.job.names import stated_rank
 from hangscope._read.sources import Source, sources_in
+from hangscope._read.text_marks import marks_in, own_report
 from hangscope._snapshot.model import Snapshot
 
 if TYPE_CHECKING:
@@ -19,9 +20,6 @@ if TYPE_CHECKING:
 Capture = tuple[str, Snapshot]
 Opener = Callable[[Path], Iterator[Capture]]
 
-_DEBUGGER_MARKS = (b"(cuda-gdb)", b"BlockIdx", b"CUDA focus", b"<<<(", b"Dump of assembler code", b") cuda-gdb")
-_WATCHDOG_MARK = b"WorkNCCL("
-_SEARCHED_BYTES = 2**28
 _NO_LOG = "it holds no cuda-gdb output"
 
 
@@ -117,7 +115,7 @@ class Inputs:
         has_session, known, others = False, len(self._job_sources), []
         for name, member in text_members(file, warnings.append):
             with self._noting_failure(f"{source.name}:{name}"):
-                has_session |= _marks_in(member)[0]
+                has_session |= marks_in(member).is_session
                 others += [name] if self._read_text(member, f"{source.name}:{name}") else []
         if has_session or len(self._job_sources) == known:
             file.seek(0)
@@ -129,11 +127,15 @@ class Inputs:
 
     def _read_text(self, file: BinaryIO, name: str) -> bool:
         """Whether it is for the reader of cuda-gdb's logs, alone or as well."""
-        is_session, has_watchdog = _marks_in(file)
-        if (is_session and not has_watchdog) or not self._job_reader().read(file, name):
+        marks = marks_in(file)
+        if marks.is_session and not marks.has_watchdog:
             return True
-        self._job_sources.append(name)
-        return is_session
+        if self._job_reader().read(file, name):
+            self._job_sources.append(name)
+            return marks.is_session
+        if marks.has_report and not marks.is_session:
+            raise own_report("text")
+        return True
 
     def _read_logs(self, logs: list[Source], *, stand_alone: bool) -> Iterator[Capture]:
         """Files named side by side, or alone in a folder, are parts of one log unless they prove to be ranks."""
@@ -164,18 +166,6 @@ def joint_facts(inputs: list[Inputs]) -> list[RankFacts]:
     from hangscope._read.job.reader import facts_of
 
     return facts_of(readers)
-
-
-def _marks_in(file: BinaryIO) -> tuple[bool, bool]:
-    """Whether it holds a cuda-gdb session, and whether a watchdog's timeout."""
-    is_session = has_watchdog = False
-    is_pickle = file.read(1) == b"\x80"
-    file.seek(0)
-    while not is_pickle and file.tell() < _SEARCHED_BYTES and (block := file.read(2**20) + file.readline(2**12)):
-        is_session = is_session or any(mark in block for mark in _DEBUGGER_MARKS)
-        has_watchdog = has_watchdog or _WATCHDOG_MARK in block
-    file.seek(0)
-    return is_session, has_watchdog
 
 
 def _are_separate(sources: list[Source]) -> bool:

@@ -108,3 +108,17 @@ def test_without_nvdisasm_the_warps_still_have_their_places(tmp_path):
     warps, code = (hangscope("inspect", DEMO, view, env=broken) for view in ("warps", "code"))
     assert warps.returncode == 0 and "1-31       +800\n" in warps.stdout
     assert code.returncode == 1 and "nvdisasm" in code.stderr
+
+
+@pytest.mark.parametrize(("address", "offset"), [("R2", 0), ("[R2.64]", 0), ("[R2.64+0x8]", 8)])
+def test_an_address_may_be_copied_from_the_code(inspect, address, offset):
+    [value] = inspect(DEMO, f"global {address} --block 0,14 --json")["values"]
+    assert (value["address"], value["value"]) == (hex(0x7F9C7CD3A638 + offset), 0)
+
+
+def test_an_offset_may_be_copied_from_the_listing(inspect):
+    assert "STG.E [R2.64], RZ" in inspect(DEMO, "code /*0120*/ --around 0")
+
+
+def test_a_folder_of_captures_is_opened_as_analyze_opens_it(inspect, files):
+    assert str(files / "snapshot") in [kernel["source"] for kernel in inspect(files, "--json")["kernels"]]
