@@ -3,11 +3,15 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
 
 from hangscope._xid.stamps import DAY, Stamp, in_latest_year
 
-_SPAN = re.compile(r"-?(\d{1,6}(?:\.\d{1,6})?) ?([a-z]+)(?: ago)?")
+_PART = r"(\d{1,6}(?:\.\d{1,6})?) ?([a-z]+)"
+_SPAN = re.compile(rf"-?(?:{_PART} ?){{1,4}}(?:ago)?")
+# As logs spell a day. One that begins with two numbers could be read either way round.
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%b %d %Y", "%b %d, %Y")
+_CLOCK = re.compile(r"(?:(.*) )?(\d\d?):(\d\d)(?::(\d\d))?")
 _UNITS = {
     name: seconds
     for names, seconds in (
@@ -53,10 +57,24 @@ def parse_since(text: str, now: datetime) -> Since | None:
 
 
 def _moment(text: str, now: datetime) -> datetime:
+    parts = re.findall(_PART, text)
+    if _SPAN.fullmatch(text) and all(unit in _UNITS for _, unit in parts):
+        return datetime.fromtimestamp(now.timestamp() - sum(float(count) * _UNITS[unit] for count, unit in parts))
+    if re.fullmatch(r"@\d{1,11}", text):
+        return datetime.fromtimestamp(int(text[1:]))
+    with suppress(ValueError):
+        return datetime.fromisoformat(re.sub(r" ?(?:z|utc)$", "+00:00", text))
+    if clock := _CLOCK.fullmatch(text):
+        hour, minute, second = (int(part or 0) for part in clock.groups()[1:])
+        return datetime.combine(_day(clock[1] or "today", now.date()), time(hour, minute, second))
+    return datetime.combine(_day(text, now.date()), time())
+
+
+def _day(text: str, today: date) -> date:
     if text in _DAYS_BACK:
-        return datetime.combine(now.date() - timedelta(_DAYS_BACK[text]), time())
-    if (span := _SPAN.fullmatch(text)) and span[2] in _UNITS:
-        return datetime.fromtimestamp(now.timestamp() - float(span[1]) * _UNITS[span[2]])
-    if re.fullmatch(r"\d\d:\d\d(?::\d\d)?", text):
-        return datetime.combine(now.date(), time.fromisoformat(text))
-    return datetime.fromisoformat(re.sub(r" ?(?:z|utc)$", "+00:00", text))
+        return today - timedelta(_DAYS_BACK[text])
+    for form in _DATES:
+        with suppress(ValueError):
+            return datetime.strptime(text, form).date()
+    day = datetime.strptime(f"{text} {today.year}", "%b %d %Y").date()  # syslog's, which has no year
+    return day if day <= today else day.replace(year=today.year - 1)

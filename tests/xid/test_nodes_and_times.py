@@ -75,6 +75,27 @@ def test_since_keeps_what_came_from_then_on(text, form):
     assert (document["earlier_events"], document["warnings"]) == (1, [])
 
 
+@pytest.mark.parametrize(
+    ("text", "moment"),
+    [
+        ("9:00", "2026-03-14 09:00"),
+        ("1h30m", "2026-03-14 10:30"),
+        ("1 day 2 hours ago", "2026-03-13 10:00"),
+        ("yesterday 23:15", "2026-03-13 23:15"),
+        ("Mar  3 10:15:07", "2026-03-03 10:15:07"),
+        ("Dec 31", "2025-12-31"),
+        ("3 Mar 2026", "2026-03-03"),
+        ("2026/03/03 9:05", "2026-03-03 09:05"),
+        (f"@{datetime(2026, 3, 3).timestamp():.0f}", "2026-03-03"),
+        ("03/04/2026", None),
+        ("2 fortnights", None),
+    ],
+)
+def test_since_takes_times_as_logs_and_people_write_them(text, moment):
+    parsed = parse_since(text, datetime(2026, 3, 14, 12))
+    assert (parsed and parsed.unix) == (moment and datetime.fromisoformat(moment).timestamp())
+
+
 def test_since_heeds_zones_and_still_counts_earlier_faults():
     (incident,) = since("2026-03-14T11:00+02:00", at(-DAY, xid(62)), at(0, xid(62)))["incidents"]
     assert (incident["line"], incident["rma"]) == (2, "yes")
