@@ -72,6 +72,31 @@ def _claim_name_beside(path: Path) -> Path:
             return aside
 
 
+@contextmanager
+def unused_path(folder: Path, stem: str, suffix: str = "", *, is_folder: bool = False) -> Iterator[Path]:
+    """Made empty at once, so that a command in the same second takes the next name. Removed if it stays empty."""
+    for number in count(1):
+        path = folder / (f"{stem}.{number}{suffix}" if number > 1 else f"{stem}{suffix}")
+        try:
+            if is_folder:
+                path.mkdir(0o700)
+            else:
+                path.touch(0o600, exist_ok=False)
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise HangscopeError(f"cannot write {path}: {error.strerror}") from error
+    try:
+        yield path
+    finally:
+        with suppress(OSError):
+            if is_folder:
+                path.rmdir()
+            elif not path.stat().st_size:
+                path.unlink()
+
+
 def refuse_to_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """An input may be a folder, which stands for all that is in it."""
     existing = [output for output in outputs if output and output.exists()]

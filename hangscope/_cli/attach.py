@@ -4,6 +4,8 @@ import argparse
 import os
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +14,7 @@ from hangscope._cli import attach_many, attach_pipe
 from hangscope._cli.console import positive_integer, positive_seconds, say
 from hangscope._cli.output import add_report_arguments, report
 from hangscope._errors import HangscopeError
+from hangscope._files import unused_path
 
 if TYPE_CHECKING:
     from hangscope._snapshot.model import Snapshot
@@ -67,7 +70,11 @@ def run(arguments: argparse.Namespace) -> int:
     _check_options(arguments)
     if arguments.pid is None:
         return attach_many.run(arguments)
-    paths = _snapshot_paths(arguments.pid, arguments.output, arguments.samples)
+    with _snapshot_paths(arguments.pid, arguments.output, arguments.samples) as paths:
+        return _attach(arguments, paths)
+
+
+def _attach(arguments: argparse.Namespace, paths: list[Path]) -> int:
     _check_files(arguments, paths)
     if arguments.via == "pipe":
         arguments.output = paths[0]
@@ -174,21 +181,18 @@ def _take_samples(arguments: argparse.Namespace, paths: list[Path]) -> "list[tup
     return captures
 
 
-def _snapshot_paths(pid: int, output: Path | None, samples: int) -> list[Path]:
+@contextmanager
+def _snapshot_paths(pid: int, output: Path | None, samples: int) -> Iterator[list[Path]]:
     from hangscope._snapshot.store import SUFFIX
 
-    def numbered(path: Path) -> list[Path]:
-        return [path.with_stem(f"{path.stem}-{n + 1}") for n in range(samples)] if samples > 1 else [path]
-
+    endings = [f"-{number + 1}" for number in range(samples)] if samples > 1 else [""]
     if output and not output.is_dir():
-        return numbered(output)
+        yield [output.with_stem(output.stem + ending) for ending in endings]
+        return
     folder = output or Path("." if os.access(".", os.W_OK) else tempfile.gettempdir())
-    stem, repeat = f"hang-{pid}-{time.strftime('%Y%m%d-%H%M%S')}", 1
-    paths = numbered(folder / f"{stem}{SUFFIX}")
-    while any(path.exists() for path in paths):
-        repeat += 1
-        paths = numbered(folder / f"{stem}.{repeat}{SUFFIX}")
-    return paths
+    stem = f"hang-{pid}-{time.strftime('%Y%m%d-%H%M%S')}"
+    with ExitStack() as claims:
+        yield [claims.enter_context(unused_path(folder, stem, ending + SUFFIX)) for ending in endings]
 
 
 def _holds_data(path: Path) -> bool:

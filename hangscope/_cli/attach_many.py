@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from hangscope._cli.console import positive_integer, say, stop_on_signal
 from hangscope._errors import HangscopeError
+from hangscope._files import unused_path
 
 if TYPE_CHECKING:
     from hangscope._live.launchers.launcher import Launcher
@@ -48,17 +49,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _check_options(arguments)
-    folder = arguments.output or Path(time.strftime("hang-%Y%m%d-%H%M%S"))
+    if arguments.output:
+        return _attach(arguments, arguments.output)
+    with unused_path(Path(), time.strftime("hang-%Y%m%d-%H%M%S"), is_folder=True) as folder:
+        return _attach(arguments, folder)
+
+
+def _attach(arguments: argparse.Namespace, folder: Path) -> int:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise HangscopeError(f"{folder} is not an empty folder", "Choose a new one, so that no capture is lost.")
     if arguments.kernel_log and not os.access(arguments.kernel_log, os.R_OK):
         raise HangscopeError(f"cannot read {arguments.kernel_log}")
-    try:
-        snapshots, failures = (_on_this_node if arguments.all else _on_other_nodes)(arguments, folder)
-    finally:
-        if not arguments.output:
-            with suppress(OSError):
-                folder.rmdir()
+    snapshots, failures = (_on_this_node if arguments.all else _on_other_nodes)(arguments, folder)
     first = next(snapshots, None)
     if first is None:
         for name, reason in failures:

@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     watcher.run()
     if shelf.stalls:
         return FOUND if FOUND in statuses else max(statuses, default=1)
-    say(f"{'The watch was stopped' if root.is_alive() else 'The job has ended'}, with no stall confirmed.")
+    say(f"{'The watch was stopped' if root.still_runs() else 'The job has ended'}, with no stall confirmed.")
     if arguments.json:
         print(json.dumps(build_document([])))
     return 0

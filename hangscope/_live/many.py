@@ -82,7 +82,7 @@ def capture_each(
         try:
             if cancelled.is_set():
                 raise HangscopeError("cancelled before its turn")
-            if not process.is_alive():
+            if not process.still_runs():
                 raise HangscopeError("it has exited")
             result = Captured(process, path, capture(process.pid, path))
         except Exception as error:  # not even a fault in hangscope may cost the other captures

@@ -89,7 +89,7 @@ class PipeDump:
         return expected or _BESIDES_MEMORY
 
     def fire(self) -> None:
-        if not self.process.is_alive():
+        if not self.process.still_runs():
             raise HangscopeError(f"process {self.process.pid} has exited")
         write_to_pipe(self.pipe, 1)
         self._fired_at = time.time()
@@ -124,7 +124,7 @@ class PipeDump:
     def _await_start(self) -> Path:
         began, insisted = time.monotonic(), False
         while True:
-            alive = self.process.is_alive()
+            alive = self.process.still_runs()
             if core := self.finder.find():
                 return core
             waited = time.monotonic() - began
@@ -179,7 +179,7 @@ def _require_pipe(pid: int, settings: DumpSettings) -> Path:
 
 
 def _check_writable(path: Path) -> None:
-    if path.exists():
+    if path.exists() and (not path.is_file() or path.stat().st_size):  # an empty file only holds the name
         raise HangscopeError(f"{path} exists", "Choose another name, so that no earlier capture is lost.")
     with atomic_write(path):
         pass

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from hangscope._errors import HangscopeError
 from hangscope._live.evidence.procfs import mapped_files, open_files, parent_of, read_stat, read_status
+from hangscope._live.thread_states import is_alive
 
 _DRIVER = re.compile(r"/libcuda\.so[.\d]*(?: \(deleted\))?$")
 _DEVICE = "/dev/nvidia"
@@ -21,7 +22,7 @@ class Process(NamedTuple):
     start_ticks: int
     name: str
 
-    def is_alive(self) -> bool:
+    def still_runs(self) -> bool:
         found = identify(self.pid)
         return found is not None and found.start_ticks == self.start_ticks
 
@@ -29,7 +30,7 @@ class Process(NamedTuple):
 def identify(pid: int) -> Process | None:
     with suppress(OSError, IndexError):
         stat = read_stat(f"/proc/{pid}")
-        if stat.state not in "ZX":
+        if stat.state not in "ZX" or is_alive(pid):
             return Process(pid, stat.start_ticks, stat.name)
     return None
 

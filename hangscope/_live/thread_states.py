@@ -57,7 +57,8 @@ def read_threads(pid: int) -> list[ThreadState]:
 
 
 def is_alive(pid: int) -> bool:
-    return bool(read_threads(pid))
+    """Also if its main thread has ended, and others go on."""
+    return bool(read_thread(pid, pid) or read_threads(pid))
 
 
 def tracer_of(pid: int) -> int | None:
@@ -67,6 +68,12 @@ def tracer_of(pid: int) -> int | None:
 def is_suspended(pid: int) -> bool:
     """Stopped by a signal, as by Ctrl-Z or `scontrol suspend`, or frozen, as by `docker pause`."""
     return any(thread.state == STOPPED for thread in read_threads(pid)) or is_frozen(pid)
+
+
+def seems_suspended(pid: int) -> bool:
+    """For frequent use: it asks the main thread alone, which may be asleep in the kernel while the others stop."""
+    main = read_thread(pid, pid)
+    return is_suspended(pid) if main is None else main.state == STOPPED or is_frozen(pid)
 
 
 def is_frozen(pid: int, cgroups: Path = Path("/sys/fs/cgroup")) -> bool:

@@ -37,11 +37,11 @@ class Response(NamedTuple):
 
 def end_processes(processes: Sequence[Process]) -> None:
     for number in (signal.SIGTERM, signal.SIGKILL):
-        for process in filter(Process.is_alive, processes):
+        for process in filter(Process.still_runs, processes):
             with suppress(ProcessLookupError):
                 os.kill(process.pid, number)
         ends_at = time.monotonic() + _GRACE_SECONDS
-        while any(map(Process.is_alive, processes)) and time.monotonic() < ends_at:
+        while any(map(Process.still_runs, processes)) and time.monotonic() < ends_at:
             time.sleep(0.05)
 
 

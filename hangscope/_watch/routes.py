@@ -44,7 +44,7 @@ def _look_twice(
     captures += capture_all("second")
     if scene.stop.is_set():
         return Look(Outcome.UNCONFIRMED, "the watch ended during the second capture", captures)
-    if not all(process.is_alive() for process in processes):
+    if not all(process.still_runs() for process in processes):
         return Look(Outcome.UNCONFIRMED, "a process exited before the second capture was over", captures)
     return after_two_rounds(captures, slept_through, gpu_is_idle=gpu_is_idle)
 
@@ -75,7 +75,8 @@ class PipeRoute:
 
     def look(self, scene: Scene, processes: Sequence[Process], stall: Path) -> Look:
         on_gpus = gpu_processes(process.pid for process in processes)
-        if not on_gpus or gpu_load([process.pid for process in on_gpus]) is Load.IDLE:
+        load = gpu_load([process.pid for process in on_gpus]) if on_gpus else Load.IDLE
+        if load is Load.IDLE:
             capture = partial(capture_without_pause, kernel_log=scene.kernel_log)
             return _look_twice(scene, processes, stall, capture, gpu_is_idle=True)
         if (silent := scene.alarm.silent_for()) < scene.alarm.timeout:
@@ -84,7 +85,7 @@ class PipeRoute:
         needed = silent + _MORE_TIMEOUTS_FOR_A_DUMP * scene.alarm.timeout
         scene.say(f"The pipe will be fired if the silence reaches {needed:.0f} s. {COST}")
         unbroken = scene.alarm.silence_unbroken()
-        if reason := _sign_of_life(scene, on_gpus, needed, unbroken):
+        if reason := _sign_of_life(scene, on_gpus, load, needed, unbroken):
             return Look(Outcome.CLEARED, reason)
         return self._dump(scene, on_gpus, stall, unbroken)
 
@@ -111,11 +112,11 @@ class PipeRoute:
 
 
 def _sign_of_life(
-    scene: Scene, processes: Sequence[Process], needed: float, unbroken: Callable[[], bool]
+    scene: Scene, processes: Sequence[Process], load: Load, needed: float, unbroken: Callable[[], bool]
 ) -> str | None:
-    """Waits until the silence has lasted `needed` seconds."""
+    """Waits until the silence has lasted `needed` seconds. `load` is the GPU's at the start."""
     while True:
-        if (load := gpu_load([process.pid for process in processes])) in (Load.IDLE, Load.WORKING):
+        if load in (Load.IDLE, Load.WORKING):
             return f"the GPU is {load.value}"
         if any(is_suspended(process.pid) for process in processes):
             return "a process is suspended"
@@ -125,3 +126,4 @@ def _sign_of_life(
             return None
         if scene.stop.wait(min(scene.alarm.timeout / 4, left)):
             return "the job has ended"
+        load = gpu_load([process.pid for process in processes])

@@ -11,7 +11,7 @@ from hangscope._live.debugger import attach_failure
 from hangscope._live.many import Captured, explain
 from hangscope._live.processes import Process, family, gpu_processes
 from hangscope._live.readiness import FAILED, check_ptrace
-from hangscope._live.thread_states import is_suspended
+from hangscope._live.thread_states import is_suspended, seems_suspended
 from hangscope._live.workers import job_workers
 from hangscope._watch.actions import Response, end_processes, run_command
 from hangscope._watch.journal import Journal
@@ -57,7 +57,7 @@ class Watcher:
         """Returns when told to stop, when the job has ended, or when it has enough captures. Never raises."""
         self.journal.record("started", timeout=self.scene.alarm.timeout)
         self._warn_early()
-        while not self.shelf.has_enough and self._sleep() and self.root.is_alive():
+        while not self.shelf.has_enough and self._sleep() and self.root.still_runs():
             try:
                 self._tick()
             except Exception as error:  # nobody is there to start the watch again
@@ -73,7 +73,7 @@ class Watcher:
         except HangscopeError as error:
             say(f"The watch goes on without that file: {error}.")
         with suppress(OSError, LookupError):
-            if isinstance(self.route, DebuggerRoute) and check_ptrace(pid).status == FAILED and self.root.is_alive():
+            if isinstance(self.route, DebuggerRoute) and check_ptrace(pid).status == FAILED and self.root.still_runs():
                 say(f"cuda-gdb could not attach to the job as things are. See `hangscope doctor {pid}`.")
         if lacks_utilisation():
             say("NVML gives no utilisation for a GPU here, as on MIG, so silence alone will decide.")
@@ -91,7 +91,7 @@ class Watcher:
     def _tick(self) -> None:
         alarm = self.scene.alarm
         self.journal.update(alarm.silent_for(), is_stalled=alarm.is_answered or self._since_page())
-        if self._notice_suspension(is_suspended(self.root.pid)) or not (reason := alarm.ringing()):
+        if self._notice_suspension(seems_suspended(self.root.pid)) or not (reason := alarm.ringing()):
             return
         processes = _worth_a_look(self.root)
         if processes and not self._notice_suspension(all(is_suspended(process.pid) for process in processes)):
@@ -152,7 +152,7 @@ class Watcher:
         self.journal.record(look.outcome.value, reason=look.reason, folder=stall and str(stall))
         has_lasted = self._since_doubt() and not self._since_page() and not self.scene.stop.is_set()
         self._since_doubt = alarm.stall_unbroken()
-        if has_lasted and self.root.is_alive():
+        if has_lasted and self.root.still_runs():
             self._since_page = self._since_doubt
             say("The job has shown no progress through two alarms.")
             self.journal.record("lasting", silent_seconds=round(alarm.silent_for()), folder=stall and str(stall))
@@ -174,7 +174,7 @@ class Watcher:
             suspects=[{"rank": each.rank, "cause": each.cause, "certainty": each.certainty} for each in look.suspects],
         )
         self._tell_somebody(stall, look)
-        if (grounds := self.response.grounds_to_kill(look)) and self.root.is_alive():
+        if (grounds := self.response.grounds_to_kill(look)) and self.root.still_runs():
             self.scene.say(f"Ending the job, {grounds}.")
             self.journal.record("killed", reason=grounds)
             end_processes(family(self.root.pid))

@@ -156,7 +156,7 @@ def test_a_script_with_no_first_line_runs_in_a_shell(bench):
 
 def test_the_jobs_own_modules_do_not_shadow_hangscopes(bench):
     bench.nvml(0, 0)
-    for name in ("random", "json", "numpy"):
+    for name in ("random", "json", "numpy", "typing"):
         (bench.folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     run = bench.hangscope("run", "--timeout", "0.3", "--", "cat", PYTHONPATH=str(bench.folder), NVML_MIG="1")
     run.expect("silence alone")
