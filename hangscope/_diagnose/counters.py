@@ -46,6 +46,8 @@ def decode_counters(words: list[StuckWord]) -> Counters | None:
     # A CTA that is sent past the poll may have an index outside the array, such as -1.
     others = (at for at in counter_addresses(roster, kernel, read) if at in polled or _is_written(words[0], at))
     addresses = sorted({*stuck, *others})
+    if addresses[-1] - addresses[0] > _FURTHEST_FROM_THE_BASE and _has_a_pointer_each(first):
+        return None
     addresses = sorted({*addresses, *_signalled_only(first, addresses)})
     stride = int(np.gcd.reduce(np.diff(np.array(addresses, np.uint64)))) if len(addresses) > 1 else read.size
     resident = roster.population(kernel).would_run(read) & roster.census.pack(~roster.has_exited[:, None])
@@ -56,6 +58,11 @@ def decode_counters(words: list[StuckWord]) -> Counters | None:
         runs.append(CounterRun(places[0], places[-1], *key))
     length = (addresses[-1] - start.address) // stride + 1
     return Counters(start.address, start.base_from, start.index, stride, 8 * read.size, length, runs)
+
+
+def _has_a_pointer_each(word: Word) -> bool:
+    """Its threads poll through different pointers, such as their peers', and so not one array."""
+    return any(base.flags & x.THREAD for base in word.kernel.parts(word.poll.address).bases)
 
 
 def _is_written(stuck: StuckWord, address: int) -> bool:

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hangscope._diagnose.causes.evidence import Root, StuckWord
+from hangscope._diagnose.causes.peers import PeerFlag, peer_flags
 from hangscope._diagnose.findings import Code, Facts
 from hangscope._diagnose.places import code_at
 from hangscope._diagnose.waits.word import Word
 from hangscope._sass import expression as x
 from hangscope._sass.describe import describe, describe_address
-from hangscope._snapshot.model import WARP_SIZE, Dim3, flatten
-
-_MOST_PEERS = 2 * WARP_SIZE  # more words than these are data, as in a Lamport buffer
+from hangscope._snapshot.model import Dim3, flatten
 
 
 @dataclass(frozen=True)
@@ -21,14 +20,6 @@ class Timeout:
     unit: str
     limit: int | None
     traps: bool
-
-
-@dataclass(frozen=True)
-class PeerFlag:
-    """What one thread finds in the flag that it polls."""
-
-    thread: int
-    value: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +57,7 @@ def poll_facts(root: Root) -> PollFacts:
         system_scope=poll.access.system_scope,
         timeout=_timeout(word),
         shared_with=sorted((writing_grids | {grid for grid, _ in word.waiting_ctas}) - {root.launch.number}),
-        peers=_peers(word),
+        peers=peer_flags([each.word for each in root.words]),
         count=_shown_count(stuck),
         needed=tally.needed if tally else word.reading.goal.expected,
         arrivals=tally.arrivals.made if tally else None,
@@ -93,19 +84,3 @@ def _shown_count(stuck: StuckWord) -> int | None:
     if tally and tally.gate:
         return tally.count
     return reading.goal.shown(tally.count if tally else reading.observed)
-
-
-def _peers(word: Word) -> list[PeerFlag]:
-    """Where a few lanes of a CTA each poll a flag of their own for one value, what each finds."""
-    poll, roster, goal = word.poll, word.roster, word.first.goal
-    if not poll.address.flags & x.THREAD or poll.access.space != "global" or goal.expected is None:
-        return []
-    population, row = roster.population(word.kernel), roster.census.row_of[word.first.cta]
-    numbers, known = population.everywhere(population.value(poll.address))
-    threads = (known[row] & roster.census.unpack(population.may_run(poll.access))[row]).nonzero()[0].tolist()
-    if len(threads) > _MOST_PEERS:
-        return []
-    values = (
-        (thread, word.first.lane.read("global", int(numbers[row, thread]), poll.access.size)) for thread in threads
-    )
-    return [PeerFlag(thread, goal.shown(value)) for thread, value in values if value is not None]
