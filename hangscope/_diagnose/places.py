@@ -12,14 +12,32 @@ from hangscope._sass.names import demangle
 
 _LONGEST_LOOP_SHOWN = 24
 _LARGEST_FUNCTION = 2**24
+_BLOCKS_TO_THE_FIRST_TRY = 2
 
 
 def code_at(launch: Launch, kernel: Kernel, site: int) -> Code:
     instruction = kernel.instruction(site)
     function = launch.library.functions.get(instruction.function)
     name = function.subroutine_at(instruction.offset) if function else instruction.function
-    source = [f"{place.file}:{place.line}" for place in instruction.source]
+    source = [f"{place.file}:{place.line}" for place in kernel.instruction(_written_at(kernel, site)).source]
     return Code(instruction.offset, instruction.text, None if name == launch.grid.name else demangle(name), source)
+
+
+def _written_at(kernel: Kernel, site: int) -> int:
+    """The retries of an mbarrier wait are moved out of line. Unless inlined, they get a line that is not theirs."""
+    block = kernel.flow.block_of[site]
+    retries = [found for found in block.instructions if "TRYWAIT" in found.modifiers]
+    if block not in block.successors or len(retries) != 1 or len(retries[0].source) != 1:
+        return site
+    earlier = block.dominator
+    for _ in range(_BLOCKS_TO_THE_FIRST_TRY):
+        if not earlier:
+            break
+        tries = [at for at in earlier.sites if kernel.instruction(at).text == retries[0].text]
+        if tries:
+            return tries[-1]
+        earlier = earlier.dominator
+    return site
 
 
 def line_at(launch: Launch, kernel: Kernel, site: int, role: str | None, in_loop: bool, threads: int = 0) -> Line:

@@ -23,7 +23,8 @@ def test_the_text_the_page_and_the_bundle_show_the_same_row(tmp_path):
     assert document["findings"][0]["table"]["rows"] == [cells]
     (shown,) = re.findall(r"```text\n(The mbarrier that.*?)```", (ROOT / "docs" / "causes.md").read_text(), re.DOTALL)
     assert shown in render_report(document)
-    assert "<tr><td>" + "<td>".join(cells) in render_html(document)
+    labelled = zip(document["findings"][0]["table"]["columns"], cells, strict=True)  # a narrow page shows the labels
+    assert "".join(f'<td data-label="{column}">{cell}' for column, cell in labelled) in render_html(document)
     write_bundle([("capture", snapshot)], tmp_path / "hang.tar.gz")
     with tarfile.open(tmp_path / "hang.tar.gz") as archive:
         report = archive.extractfile("hangscope-bundle/report.md").read().decode()

@@ -1,5 +1,6 @@
 """An mbarrier's phase cannot complete: arrivals or transaction bytes are owed by nobody who can move."""
 
+import re
 from dataclasses import dataclass, replace
 
 from hangscope._diagnose.causes.evidence import Root, Rule, StuckWord, Verdict
@@ -15,11 +16,13 @@ from hangscope._diagnose.waits.writers import Writing
 from hangscope._sass import abi
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
+from hangscope._sass.kernel import Kernel
 from hangscope._sass.mbarrier import FIRST_ARCHITECTURE, Mbarrier, decode_mbarrier
 from hangscope._sass.opcodes import ARRIVE_LATER
 from hangscope._snapshot.model import Dim3, flatten
 
 _MOST_LISTED = 16
+_HEADER = re.compile(r"\.(h|hh|hpp|cuh|inl):\d+$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,8 +172,25 @@ def _threads_by_cta(parties: list[Party]) -> list[Threads]:
     return [replace(group, cta=cta) for cta, own in by_cta.items() for group in threads_at(own)]
 
 
+def _with_own_line(group: Threads, kernel: Kernel) -> Threads:
+    """The outermost line, unless that is a header's which every use of an mbarrier shares, as CUTLASS's launcher is."""
+    lines = group.at.source if group.at else []
+    if not lines:
+        return group
+    uses = [kernel.instruction(access.site).source for access in kernel.program.accesses if access.is_on_mbarrier]
+    named = [{f"{place.file}:{place.line}" for place in use} for use in uses if use]
+    wrappers = {line for line in lines if _HEADER.search(line) and all(line in use for use in named)}
+    return replace(group, source=next((line for line in reversed(lines) if line not in wrappers), lines[-1]))
+
+
+def _is_partly_arrived(word: Word) -> bool:
+    state = _state(word)
+    return state is not None and 0 < state.pending_arrivals < state.expected_arrivals
+
+
 def _row(stuck: StuckWord, is_root: bool) -> MbarrierRow:
-    word, cta, waiters = stuck.word, stuck.word.first.cta, threads_at(_waiters(stuck))
+    word, cta = stuck.word, stuck.word.first.cta
+    waiters = [_with_own_line(group, word.kernel) for group in threads_at(_waiters(stuck))]
     return MbarrierRow(
         **vars(_phase(word)),
         cta=cta,
@@ -185,7 +205,8 @@ def _row(stuck: StuckWord, is_root: bool) -> MbarrierRow:
 
 def _facts(root: Root) -> MbarrierStall:
     graph, size = root.graph, root.launch.grid.size
-    roots = sorted(root.words, key=lambda stuck: (flatten(stuck.word.first.cta, size), stuck.word.address or 0))
+    # On a cycle, one that has some of its arrivals is where a count is wrong. The others wait for their first.
+    roots = sorted(root.words, key=lambda at: (flatten(at.word.first.cta, size), not _is_partly_arrived(at.word)))
     first = roots[0].word
     mates = (party for party in first.roster.by_cta[first.first.cta] if party in graph.waiting)
     polled = dict.fromkeys(graph.words[polling] for party in mates for polling in graph.waiting[party].pollings)

@@ -10,7 +10,7 @@ from hangscope._diagnose.forward.memory import Cell
 from hangscope._diagnose.forward.syncs import Cta
 from hangscope._diagnose.forward.warp import Warp
 from hangscope._diagnose.forward.watch import Cycle
-from hangscope._diagnose.threads.endless import is_counted
+from hangscope._diagnose.threads.endless import allocation_request, is_counted
 from hangscope._diagnose.threads.party import SYNCS, Party
 from hangscope._diagnose.threads.roster import Roster
 from hangscope._sass.access import Access
@@ -144,6 +144,8 @@ def got_out(warp: Warp, party: Party) -> Lanes:
     """A trap clears nothing, nor does a poll that a cache may serve."""
     if party.spin:
         return 0 if may_be_stale(party.spin) else _strayed(warp, party.spin.loop) & ~warp.trapped
+    if request := allocation_request(party):
+        return _strayed(warp, request[0])
     return warp.released if party.state in SYNCS else 0
 
 

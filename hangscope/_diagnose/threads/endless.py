@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hangscope._diagnose.threads.lane import Lane
-from hangscope._diagnose.threads.party import Party
+from hangscope._diagnose.threads.party import Party, State
 from hangscope._sass import expression as x
 from hangscope._sass.access import Access
 from hangscope._sass.expression import Expr
@@ -78,6 +78,10 @@ def allocation_request(party: Party) -> tuple[Loop, int] | None:
     if not party.position or not loop or sum(len(block.sites) for block in loop.body) > _LONGEST_RETRY:
         return None
     sites = sorted(site for block in loop.body for site in block.sites)
+    # A warp sync inside the loop is passed on every turn.
+    is_at_its_sync = party.state is State.WARP_SYNC and party.position.sync_site in sites
+    if party.state is not State.RUNNING and not is_at_its_sync:
+        return None
     return next(((loop, site) for site in sites if resource_asked_by(party.position.kernel.instruction(site))), None)
 
 

@@ -158,7 +158,7 @@ def _is_within(party: Party, loop: Loop) -> bool:
 def _from_its_loop(party: Party) -> tuple[Party, Waiting | None]:
     if not party.position or not party.position.block.loop or party.state is State.FAULT:
         return party, None
-    if party.state is State.RUNNING and (request := allocation_request(party)):
+    if not party.gets_out and (request := allocation_request(party)):
         return party.but(state=State.ALLOCATION, loop=request[0], shown_site=request[1]), None
     loop = endless_loop(party) if party.state is State.RUNNING or party.gets_out else None
     return (_endless(party, loop), Waiting()) if loop else (party, None)
