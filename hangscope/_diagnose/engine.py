@@ -11,6 +11,7 @@ from hangscope._diagnose.forward.outcome import Outcome, run_forward
 from hangscope._diagnose.forward.what_if import Change, ctas_that_pass
 from hangscope._diagnose.layout import kernel_state
 from hangscope._diagnose.libraries.decode import decode_libraries
+from hangscope._diagnose.libraries.known_writers import polls_only_outside_words
 from hangscope._diagnose.notes import loop_notes, loops_without_threads
 from hangscope._diagnose.policy import Premise
 from hangscope._diagnose.premises import lacks_of
@@ -96,6 +97,8 @@ def _may_be_on_its_way(analysis: _Analysis, root: Root) -> bool:
 
 
 def _what_if(analysis: _Analysis, root: Root) -> WhatIf | None:
+    if polls_only_outside_words(root.launch.grid.name):  # its decoder names the awaited step, at far less cost
+        return None
     changes = [change for stuck in root.words if (change := _awaited(stuck.word))]
     if not changes or len(changes) < len(root.words):
         return None

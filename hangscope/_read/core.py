@@ -42,7 +42,7 @@ def _register_names(prefix: str) -> list[str]:
 
 def read_core(file: BinaryIO) -> Snapshot:
     try:
-        return _Reader(file).snapshot
+        return _Reader(file).hand_over()
     except HangscopeError:
         if not is_cut_short(file):
             raise
@@ -70,6 +70,12 @@ class _Reader:
             self.snapshot.warn(f"The core is cut short or damaged: {core.missing:,} of its sections are missing.")
         if core.lost_kinds & {Kind.SM, Kind.CTA, Kind.WARP, Kind.LANE, Kind.GRID}:
             self._mark_incomplete()
+
+    def hand_over(self) -> Snapshot:
+        """The snapshot refers to its reader. With no reference back, both go as soon as the caller has done."""
+        snapshot = self.snapshot
+        del self.snapshot
+        return snapshot
 
     def _mark_incomplete(self) -> None:
         for grid in self.snapshot.grids:

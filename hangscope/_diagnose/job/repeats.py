@@ -1,5 +1,6 @@
 """Diagnoses a GPU state once, however many ranks' snapshots hold it."""
 
+import gc
 import hashlib
 import logging
 import pickle
@@ -14,6 +15,7 @@ from hangscope._diagnose.progress import Sample
 from hangscope._snapshot.model import Snapshot
 
 _MOST_KEPT = 64
+_LARGE_CODE_BYTES = 64 * 2**20
 
 
 @dataclass
@@ -30,7 +32,10 @@ class Diagnoser:
 
     def examine(self, snapshot: Snapshot) -> tuple[Diagnosis, Sample]:
         """Each caller gets findings of its own to mark."""
-        if snapshot.source or self._is_first:  # a core is not all in memory, and one capture has nothing to share
+        if not self._is_first:
+            # The last analysis has cycles and holds its snapshot. Left until it counts as old, it would pile up.
+            gc.collect(1)
+        if self._is_first or not _is_worth_a_digest(snapshot):  # one capture has nothing to share
             self._is_first = False
             diagnosis = diagnose_or_warn(snapshot)
             return diagnosis, Sample(snapshot, diagnosis)
@@ -47,6 +52,11 @@ class Diagnoser:
         sample = copy(result.sample)
         sample.captured_at = snapshot.captured_at
         return replace(result.diagnosis, findings=list(map(copy, result.diagnosis.findings))), sample
+
+
+def _is_worth_a_digest(snapshot: Snapshot) -> bool:
+    """A core is not all in memory, and a module as large as NCCL's takes about as long to digest as to diagnose."""
+    return not snapshot.source and sum(len(module.image or b"") for module in snapshot.modules) < _LARGE_CODE_BYTES
 
 
 def _examine(snapshot: Snapshot) -> _Result:
