@@ -15,6 +15,8 @@ from hangscope._read.files import open_snapshot
 from hangscope._snapshot.model import GLOBAL, Space
 from hangscope._snapshot.store import save_snapshot
 from real.cases import CASES
+from real.nccl import lone_rank
+from real.nccl_cluster import Job
 
 FIRST_CTA = Space("shared", 0, cta=(0, 0, 0))
 SIZE, PEERS = 0x400 + 52, 0x400 + 144  # in the shared memory of 2.27 on sm_90
@@ -47,6 +49,18 @@ def test_the_report_names_the_rank_the_peer_and_the_step(core):
         "Rank 3 of 8 is in AllReduce (ring, Simple). On channels 0-1 it waits to receive from rank 2: "
         "it needs step 42, and nothing after step 40 has arrived. Look at rank 2 next."
     ) in text_of(open_snapshot(core("nccl-simple")))
+
+
+def test_the_count_between_checks_of_the_abort_flag_is_no_timeout(core):
+    assert "no-timeout" not in findings_of(open_snapshot(core("nccl-simple")))[0]["lacks"]
+
+
+def test_in_a_tree_the_parent_is_not_the_next_to_look_at(tmp_path):
+    lone_rank(Job("LL", algorithm="TREE", channels=1), 1, [(0, 0, "receive"), (0, 3, "receive")], tmp_path / "core")
+    snapshot = open_snapshot(tmp_path / "core.nvcudmp")
+    assert sorted(waits_of(snapshot, "peer", "relation")) == [(0, "parent"), (3, "child")]
+    assert "from rank 0 (its parent)" in text_of(snapshot) and "Look at rank 3 next." in text_of(snapshot)
+    shutil.rmtree(tmp_path)
 
 
 def test_a_thousand_polled_lines_are_one_wait_for_each_channel(core):

@@ -66,6 +66,8 @@ class Graph:
     waits_of: dict[Rank, list[Wait]] = field(default_factory=lambda: defaultdict(list))
     blames: dict[Rank, Blame] = field(default_factory=dict)
     has_moved: bool = False  # a later record shows that a pending call has ended since
+    # A sender, a receiver and a step between them that may only have been posted after the receiver's capture.
+    unseen_steps: list[tuple[Rank, Rank, str]] = field(default_factory=list)
 
     def add(self, wait: Wait) -> None:
         self.waits.append(wait)

@@ -31,7 +31,8 @@ _MOST_OTHER_WAITS, _MOST_REMARKS = 100, 100
 class Remark:
     """Something that a source said, and that blames nobody by itself."""
 
-    kind: str  # network, size-mismatch, watchdog-stuck, stopped-short, hidden-lines, moving, restarted or stale
+    # network, size-mismatch, watchdog-stuck, stopped-short, hidden-lines, moving, restarted, stale or unseen-step
+    kind: str
     rank: int | None
     host: str | None
     text: str
@@ -133,6 +134,9 @@ def _states(graph: Graph) -> list[Span]:
 def _remarks(graph: Graph) -> list[Remark]:
     remarks = [Remark(sign.kind, None, None, sign.text) for sign in dict.fromkeys(graph.job.signs)]
     remarks += [Remark("stopped-short", rank.facts.rank, rank.facts.host, "") for rank in stopped_short(graph)]
+    for sender, receiver, step in graph.unseen_steps:
+        text = f"{step}, which rank {known_number(sender)} has posted"
+        remarks.append(Remark("unseen-step", known_number(receiver), receiver.facts.host, text))
     for rank in graph.job.ranks:
         signs = (sign for sign in rank.facts.signs if sign.kind in ("network", "size-mismatch", "watchdog-stuck"))
         remarks += [Remark(sign.kind, rank.facts.rank, rank.facts.host, sign.text) for sign in signs]

@@ -1,138 +1,157 @@
 """Adds the waits that were read from NCCL's kernels to the graph."""
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 
+from hangscope._diagnose.job.communicators import Communicator, find_communicators
 from hangscope._diagnose.job.graph import Blame, Cause, Graph, Wait
 from hangscope._diagnose.job.members import Rank
-from hangscope._diagnose.libraries.nccl_facts import NcclState, NcclWait
-from hangscope._read.job.facts import Call, RankFacts
+from hangscope._diagnose.libraries.nccl_facts import STEPS, NcclState, NcclWait
+from hangscope._read.job.facts import Call
 
 
-class _Communicators:
-    """A kernel shows its communicator's size and its own rank there, and nothing else that tells it from another."""
+@dataclass(eq=False)
+class _End:
+    """A wait for a rank that is not seen to wait in the communicator."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._job = graph.job
-        self.states = {rank: state for rank in graph.job.ranks if (state := _state(rank))}
-        self._holders: dict[tuple[int | None, int | None], list[Rank]] = defaultdict(list)
-        for rank, state in self.states.items():
-            self._holders[state.size, state.rank].append(rank)
-        self._repeated = {size for (size, _), holders in self._holders.items() if len(holders) > 1}
-        self._partial = {state.size for rank, state in self.states.items() if not self._is_jobs_own(rank, state)}
-        self._stand_ins: dict[tuple[int | None, int], Rank] = {}
-
-    def _is_jobs_own(self, rank: Rank, state: NcclState) -> bool:
-        return rank.facts.rank == state.rank and (state.size or 0) >= self._job.size
-
-    def is_single(self, size: int | None) -> bool:
-        return size not in self._repeated
-
-    def peer(self, rank: Rank, place: int) -> Rank | None:
-        size = self.states[rank].size
-        holders = self._holders.get((size, place), [])
-        if not self.is_single(size):
-            beside = [each for each in holders if each.facts.host and each.facts.host == rank.facts.host]
-            return beside[0] if len(beside) == 1 else None
-        if holders:
-            return holders[0]
-        if size not in self._partial:
-            return self._job.numbered(place)
-        return self._stand_ins.setdefault((size, place), Rank(RankFacts([], communicator_rank=place)))
-
-
-def _state(rank: Rank) -> NcclState | None:
-    finding = rank.gpu.finding if rank.gpu and rank.gpu.state == "waiting" else None
-    return finding.nccl if finding and finding.nccl and finding.nccl.rank is not None else None
+    peer: Rank
+    wait: Wait
+    polls: list[NcclWait]  # one for each channel
 
 
 def add_kernel_waits(graph: Graph) -> None:
-    communicators = _Communicators(graph)
-    edges: list[tuple[Wait, NcclWait]] = []
-    for rank, state in communicators.states.items():
+    ends = {communicator: _add_waits(graph, communicator) for communicator in find_communicators(graph.job)}
+    for communicator in ends:
+        _blame_other_collectives(graph, communicator)
+    _blame_ends(graph, ends)
+
+
+def _add_waits(graph: Graph, communicator: Communicator) -> list[_End]:
+    ends = []
+    for rank, state in communicator.states.items():
         rank.facts.communicator_rank = state.rank
-        for (place, direction), polled in {(each.peer, each.direction): each for each in state.waits}.items():
-            wait = Wait(Call(state.collective or "", 0, peer=place), [rank], is_weak=True)
-            peer = None if place is None else communicators.peer(rank, place)
-            wait.is_open = peer is None
-            if peer in communicators.states and peer:
+        by_peer: dict[tuple[int | None, str | None], list[NcclWait]] = defaultdict(list)
+        for polled in state.waits:
+            by_peer[polled.peer, polled.direction].append(polled)
+        for (place, _), polls in by_peer.items():
+            peer = None if place is None else communicator.peer(rank, place)
+            wait = Wait(Call(state.collective or "", 0, peer=place), [rank], is_weak=True, is_open=peer is None)
+            if peer and peer in communicator.states:
                 wait.queued.append(peer)
-                _blame_link(graph, wait, state, communicators.states[peer], direction)
+                if step := _undelivered(state, communicator.states[peer], polls):
+                    _blame_link(graph, wait, step)
             elif peer:
                 wait.unheard.append(peer)
-            edges.append((wait, polled))
+                ends.append(_End(peer, wait, polls))
             graph.add(wait)
-    _blame_other_collectives(graph, communicators)
-    _blame_ends(graph, edges, communicators)
+    return ends
 
 
-def _blame_link(graph: Graph, wait: Wait, state: NcclState, theirs: NcclState, direction: str | None) -> None:
-    """The step was posted before the receiver was captured, and still had not arrived."""
-    receiver, sender = wait.waiters[0], wait.queued[0]
-    sent_at, seen_at = (rank.gpu.captured_at if rank.gpu else None for rank in (sender, receiver))
-    if direction != "receive" or sent_at is None or seen_at is None or sent_at >= seen_at:
-        return
+def _undelivered(state: NcclState, theirs: NcclState, polls: list[NcclWait]) -> str | None:
+    """A step that the peer has posted, and this rank waits for."""
     if (state.collective, state.protocol) != (theirs.collective, theirs.protocol):
-        return
+        return None
     sends = (each for each in theirs.posted if (each.peer, each.direction) == (state.rank, "send"))
     posted: dict[object, int] = {(each.channel, each.connection): each.step for each in sends}
-    for polled in (each for each in state.waits if (each.peer, each.direction) == (theirs.rank, direction)):
-        step = posted.get((polled.channel, polled.connection))
-        if step is not None and polled.needed_step is not None and step >= polled.needed_step:
-            text = f"step {polled.needed_step} on channel {polled.channel}"
-            graph.blame(Blame(sender, Cause.LINK, "likely", "sender", wait, text=text, other_end=receiver))
-            graph.blame(Blame(receiver, Cause.LINK, "likely", "receiver", wait, text=text, other_end=sender))
+    for polled in (each for each in polls if each.direction == "receive"):
+        step, needed = posted.get((polled.channel, polled.connection)), polled.needed_step
+        # No sender gets further ahead than its FIFO is long. One that seems to is in another communicator.
+        if step is not None and needed is not None and 0 <= step - needed < STEPS:
+            return f"step {needed} on channel {polled.channel}"
+    return None
 
 
-def _blame_other_collectives(graph: Graph, communicators: _Communicators) -> None:
+def _blame_link(graph: Graph, wait: Wait, step: str) -> None:
+    """Only if the step was posted before the receiver was captured. Otherwise it may have arrived since."""
+    receiver, sender = wait.waiters[0], wait.queued[0]
+    sent_at, seen_at = (rank.gpu.captured_at if rank.gpu else None for rank in (sender, receiver))
+    if sent_at is None or seen_at is None or sent_at >= seen_at:
+        graph.unseen_steps.append((sender, receiver, step))
+        return
+    graph.blame(Blame(sender, Cause.LINK, "likely", "sender", wait, text=step, other_end=receiver))
+    graph.blame(Blame(receiver, Cause.LINK, "likely", "receiver", wait, text=step, other_end=sender))
+
+
+def _blame_other_collectives(graph: Graph, communicator: Communicator) -> None:
     """A rank that lags is in an earlier collective too, so this counts only where the whole communicator waits."""
-    by_size: dict[int | None, dict[Rank, str]] = defaultdict(dict)
-    for rank, state in communicators.states.items():
-        if state.collective and communicators.is_single(state.size):
-            by_size[state.size][rank] = state.collective
-    for size, collectives in by_size.items():
-        usual, count = Counter(collectives.values()).most_common(1)[0]
-        if graph.blames or len(collectives) != size or count <= len(collectives) / 2:
-            continue
-        wait = Wait(Call(usual, 0), [rank for rank, name in collectives.items() if name == usual])
-        for rank, name in collectives.items():
-            if name != usual:
-                graph.blame(Blame(rank, Cause.MISMATCH, "likely", "minority", wait, (None, Call(name, 0))))
+    collectives = {rank: state.collective for rank, state in communicator.states.items() if state.collective}
+    size = next(iter(communicator.states.values())).size
+    if graph.blames or not communicator.is_single or len(collectives) != size:
+        return
+    usual, count = Counter(collectives.values()).most_common(1)[0]
+    if count <= len(collectives) / 2:
+        return
+    wait = Wait(Call(usual, 0), [rank for rank, name in collectives.items() if name == usual])
+    for rank, name in collectives.items():
+        if name != usual:
+            graph.blame(Blame(rank, Cause.MISMATCH, "likely", "minority", wait, (None, Call(name, 0))))
 
 
-def _blame_ends(graph: Graph, edges: list[tuple[Wait, NcclWait]], communicators: _Communicators) -> None:
+def _blame_ends(graph: Graph, ends: dict[Communicator, list[_End]]) -> None:
     """A peer that was not captured may itself be waiting, so it is named only for want of one that was."""
-    ends = [(wait.unheard[0], wait, polled) for wait, polled in edges if wait.unheard]
-    for rank, wait, _ in ends:
-        if rank.is_seen and not graph.is_waiting(rank):
-            graph.blame(Blame(rank, Cause.NOT_ENTERED, "likely", "kernel-wait", wait))
-    unseen = _nearest([end for end in ends if not end[0].facts.sources], communicators)
+    unseen: dict[Rank, Wait] = {}
+    lacking: dict[Rank, int] = {}  # how many processes each stands for, where communicators look alike
+    for communicator, own in ends.items():
+        for end in own:
+            if end.peer.is_seen and not graph.is_waiting(end.peer):
+                graph.blame(Blame(end.peer, Cause.NOT_ENTERED, "likely", "kernel-wait", end.wait))
+        for end in _nearest(communicator, [end for end in own if not end.peer.facts.sources]):
+            unseen[end.peer] = end.wait
+            lacking[end.peer] = len(communicator.holders[communicator.states[end.wait.waiters[0]].rank])
     idle = [rank for rank in graph.job.ranks if rank.is_seen and not graph.is_waiting(rank)]
-    _blame_uncaptured(graph, unseen, idle[0] if len(idle) == len(unseen) == 1 else None)
+    _blame_uncaptured(graph, unseen, idle if len(idle) == sum(lacking.values()) else [])
 
 
-def _blame_uncaptured(graph: Graph, unseen: dict[Rank, Wait], match: Rank | None) -> None:
-    """`match` is the one capture that does not wait, where one peer is lacking."""
-    if match and match in graph.blames and match.facts.rank is None:
+def _blame_uncaptured(graph: Graph, unseen: dict[Rank, Wait], idle: list[Rank]) -> None:
+    """`idle` has the captures that do not wait, where they are just as many as the peers that are lacking."""
+    match = idle[0] if len(idle) == 1 and idle[0].facts.rank is None else None
+    if match and match in graph.blames:
         match.facts.communicator_rank = next(iter(unseen.values())).call.peer
     if graph.blames or any(wait.absent for wait in graph.waits):
         return
+    numbered = [rank for rank in idle if rank.facts.rank is not None]
+    if idle and numbered == idle and all(rank.facts.rank is None for rank in unseen):
+        # Of several, nothing shows which is missed where.
+        wait = next(iter(unseen.values())) if len(idle) == 1 else _all_of(list(unseen.values()))
+        for rank in idle:
+            graph.blame(Blame(rank, Cause.NOT_ENTERED, "possible", "kernel-wait", wait))
+        return
     for rank, wait in unseen.items():
-        if match and match.facts.rank is not None and rank.facts.rank is None:
-            graph.blame(Blame(match, Cause.NOT_ENTERED, "possible", "kernel-wait", wait))
-        else:
-            offered = match if match and match.facts.rank is None else None
-            graph.blame(Blame(rank, Cause.SILENT, "possible", "not-captured", wait, likely_match=offered))
+        graph.blame(Blame(rank, Cause.SILENT, "possible", "not-captured", wait, likely_match=match))
 
 
-def _nearest(ends: list[tuple[Rank, Wait, NcclWait]], communicators: _Communicators) -> dict[Rank, Wait]:
-    """In a ring, each rank gets one step further than the one before it, so the least step lies next to the culprit."""
-    receiving = [end for end in ends if end[2].direction == "receive"]
-    states = [communicators.states[wait.waiters[0]] for _, wait, _ in ends]
-    if receiving and len({state.size for state in states}) == 1 and all(_is_ring(state) for state in states):
-        least = min(polled.needed_step or 0 for _, _, polled in receiving)
-        ends = [end for end in receiving if (end[2].needed_step or 0) == least]
-    return {rank: wait for rank, wait, _ in ends}
+def _all_of(waits: list[Wait]) -> Wait:
+    operations = {wait.call.operation for wait in waits}
+    return Wait(Call(operations.pop() if len(operations) == 1 else "", 0), [wait.waiters[0] for wait in waits])
 
 
-def _is_ring(state: NcclState) -> bool:
-    return (state.algorithm or "").lower() == "ring"
+def _nearest(communicator: Communicator, ends: list[_End]) -> list[_End]:
+    """Leaves out the peers that the algorithm shows to be waiting in turn."""
+    algorithms = {communicator.states[end.wait.waiters[0]].algorithm for end in ends}
+    receiving = [end for end in ends if end.polls[0].direction == "receive"]
+    if not communicator.is_single or not receiving:
+        return ends
+    if algorithms == {"ring"}:
+        return _least_advanced(receiving) or receiving
+    if algorithms == {"tree"}:
+        # Nothing comes down a tree until all has gone up.
+        return [end for end in receiving if any(polled.relation == "child" for polled in end.polls)] or ends
+    return ends
+
+
+def _least_advanced(ends: list[_End]) -> list[_End]:
+    """In a ring, each rank gets one step further than the one before it, so the least step lies next to the culprit.
+
+    Channels count their steps apart.
+    """
+    least: dict[int | None, int] = {}
+    for polled in (polled for end in ends for polled in end.polls):
+        if polled.needed_step is not None:
+            least[polled.channel] = min(least.get(polled.channel, polled.needed_step), polled.needed_step)
+    behind = {
+        end.peer
+        for end in ends
+        for polled in end.polls
+        if polled.needed_step is not None and polled.needed_step > least[polled.channel]
+    }
+    return [end for end in ends if end.peer not in behind]

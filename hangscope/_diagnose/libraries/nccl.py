@@ -64,10 +64,13 @@ def _is_global(wait: Wait) -> bool:
 
 
 def _as_external_wait(finding: Finding) -> Finding:
-    """Only the peer or its proxy writes a connection's polled words, whatever stores the code seems to hold."""
+    """Only the peer or its proxy writes a connection's polled words, whatever stores the code seems to hold.
+
+    The loops count their turns only to space out the checks of the abort flag, and never give up.
+    """
+    lacks = in_order({*finding.lacks, Premise.NO_OUTSIDE_WRITER} - {Premise.OWN_CAUSE, Premise.NO_TIMEOUT})
     if finding.cause == Cause.EXTERNAL_WAIT:
-        return finding
-    lacks = in_order({*finding.lacks, Premise.NO_OUTSIDE_WRITER} - {Premise.OWN_CAUSE})
+        return replace(finding, lacks=lacks)
     external = replace(finding, cause=Cause.EXTERNAL_WAIT, certainty=certainty_of(lacks), lacks=lacks)
     return replace(external, victim=False, suspect_stores=[])
 
@@ -93,7 +96,16 @@ def _state(operation: Operation, readings: list[_CtaReading]) -> NcclState:
         state.rank, state.size, state.layout = channel.rank, channel.size, channel.layout.releases
         state.ring = channel.ring()
     state.posted = [post for reading in readings for post in _posts(reading, state.protocol)]
+    for reading in readings if state.algorithm == "tree" else ():
+        _name_relations(reading)
     return state
+
+
+def _name_relations(reading: _CtaReading) -> None:
+    parent = reading.channel.parent() if reading.channel else None
+    for wait in reading.waits:
+        if parent is not None and wait.peer is not None:
+            wait.relation = "parent" if wait.peer == parent else "child"
 
 
 def _read_cta(snapshot: Snapshot, shared: Space, kernel: KernelState, polls: list[Wait]) -> _CtaReading:

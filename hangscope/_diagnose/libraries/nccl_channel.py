@@ -6,12 +6,13 @@ from itertools import chain, islice, product
 
 import numpy as np
 
+from hangscope._diagnose.libraries.nccl_facts import STEPS
 from hangscope._diagnose.libraries.nccl_layouts import (
+    INDEX_AND_PARENT_AT,
     LAYOUTS,
     MAX_CHANNELS,
     PROTOCOLS,
     SHARED_STARTS,
-    STEPS,
     Layout,
 )
 from hangscope._snapshot.model import GLOBAL, Snapshot, Space
@@ -91,6 +92,16 @@ class Channel:
         if sorted(order) != list(range(self.size)):
             return None
         return order[order.index(0) :] + order[: order.index(0)]
+
+    def parent(self) -> int | None:
+        """In the tree, with -1 at its root. The rank's index in the ring tells which release's order the words have."""
+        ring = self.ring()
+        if not ring:
+            return None
+        for index_at, parent_at in INDEX_AND_PARENT_AT:
+            if self._tree[index_at] == ring.index(self.rank) and self._tree[parent_at] != self.rank:
+                return int(self._tree[parent_at])
+        return None
 
     def neighbours(self) -> list[int]:
         ranks = dict.fromkeys([self.previous, self.next, *self._tree])

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+STEPS = 8  # the slots of a connection's FIFO
+
 
 @dataclass
 class NcclWait:
@@ -14,6 +16,7 @@ class NcclWait:
     seen_step: int | None = None  # the last that the peer is seen to have posted
     via: str | None = None  # proxy, NVLS or CollNet; None for a plain connection between two GPUs
     connection: int | None = None  # two ranks have two on a channel, which count their steps apart
+    relation: str | None = None  # in a tree, the peer is the parent or a child
 
 
 @dataclass

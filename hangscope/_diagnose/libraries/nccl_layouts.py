@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from construct import Array, FixedSized, Int32sl, Int32ul, Int64ul, Padding, Pointer, Struct
 
-STEPS = 8  # the slots of a connection's FIFO
 MAX_CHANNELS = 64
 PROTOCOLS = ("LL", "LL128", "Simple")  # in the order of a connection's buffers
 # From sm_90 on, the first KiB of shared memory is the driver's.
 SHARED_STARTS = (0x400, 0)
+# Where a channel's `tree` words hold the rank's index in the ring, and its parent. From 2.29 on a pointer comes first.
+INDEX_AND_PARENT_AT = ((0, 3), (2, 5))
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def _shared(communicator_at: int, channel_at: int, *, has_nodes: bool = True) ->
         "previous" / Int32sl,
         "next" / Int32sl,
         "ring" / Int64ul,
-        # The tree's parent and children lie among these. They only decide which peers are looked at first.
+        # The rank's index in the ring, and the tree's parent and children, lie among these.
         "tree" / Array(10, Int32sl),
     )
     fields = Struct(
