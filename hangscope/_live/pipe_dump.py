@@ -179,11 +179,13 @@ def _require_pipe(pid: int, settings: DumpSettings) -> Path:
 
 
 def _check_writable(path: Path) -> None:
-    if path.exists() and (not path.is_file() or path.stat().st_size):  # an empty file only holds the name
+    is_claimed = path.is_file() and not path.stat().st_size  # an empty file only holds the name
+    if path.exists() and not is_claimed:
         raise HangscopeError(f"{path} exists", "Choose another name, so that no earlier capture is lost.")
     with atomic_write(path):
         pass
-    path.unlink()
+    if not is_claimed:
+        path.unlink()
 
 
 def _memory_used(devices: list[dict[str, Any]], pid: int) -> int | None:

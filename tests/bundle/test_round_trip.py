@@ -116,7 +116,7 @@ def test_the_vendors_report_says_what_to_do_before_the_evidence_and_its_offsets_
 def test_a_capture_with_no_kernel_is_packed_and_claims_no_cause(tmp_path, state, verdict):
     write_bundle([("idle", Snapshot("attach", gpu_state=state))], path := tmp_path / "hang.tar.gz")
     report = members(path)["report.md"].decode()
-    assert verdict in report and "Xids are not ruled out" in report and "none of the kernel's code" in report
+    assert verdict in report and "Xids are not ruled out" in report and "It holds no kernel." in report
     assert open_snapshot(path).gpu_state == state
 
 

@@ -1,5 +1,8 @@
 """A process with no kernel: the report says where its host stands."""
 
+from bundle.captures import members
+
+from hangscope._report.bundle import write_bundle
 from hangscope._report.document import build_document
 from hangscope._report.text import render_report
 from hangscope._snapshot.model import Snapshot
@@ -42,3 +45,9 @@ def test_a_suspect_with_no_rank_is_named_by_its_pid():
     call = {"function": "all_reduce", "file": "/x/site-packages/torch/distributed/distributed_c10d.py", "line": 9}
     text = text_of(stuck(12), stuck(20, pid=6, innermost=call), stuck(20, pid=7, innermost=call))
     assert text.startswith("The odd one out is process 5: never entered all_reduce")
+
+
+def test_the_vendors_report_does_not_deny_its_python_stacks(tmp_path):
+    write_bundle([("a", stuck(12))], tmp_path / "bundle")
+    report = members(tmp_path / "bundle")["report.md"].decode()
+    assert "only Python's stacks were captured" in report and "It holds no kernel." in report
