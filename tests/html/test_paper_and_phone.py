@@ -51,7 +51,7 @@ def test_the_pdf_has_every_source_line_row_and_closed_section(browser, show, run
     code = document["findings"][0]["code"]
     wanted = [
         *(line["instruction"] for line in code),
-        *(" inlined at ".join(place.removeprefix("/src/") for place in line["source"]) for line in code),
+        *(" via ".join(place.removeprefix("/src/") for place in line["source"][::-1]) for line in code),
         *map(str, range(9000, 9060)),
         *(f"number{number}" for number in range(30)),
         "closed_frame /opt/" + "long/" * 40 + "libend.so",
