@@ -79,6 +79,25 @@ class Cubin:
         """Whether the compiler left remarks on its instructions, such as a jump table's targets or a spill's mark."""
         return bool(self._attributes(f".nv.info.{section.name}", _BRANCH_TARGETS, _ANNOTATIONS))
 
+    def is_told_by_its_code(self, section: CodeSection) -> bool:
+        """Whether nvdisasm takes nothing but labels for its text from the rest of the image."""
+        has_namesakes = len(self.sections) < len(self.every_section)
+        if has_namesakes or self.has_line_table or self._elf.is_loaded or self._elf.relocations(section.index):
+            return False
+        return not self.is_annotated(section)
+
+    def function_starts(self, section: CodeSection) -> list[int]:
+        """The values of its own symbol and of its subroutines' symbols."""
+        return self._function_starts.get(section.index, [])
+
+    @cached_property
+    def _function_starts(self) -> dict[int, list[int]]:
+        starts: dict[int, list[int]] = {}
+        functions = self._elf.symbols[self._elf.symbols["info"] & 15 == FUNCTION]
+        for index, value in functions[["section", "value"]].tolist():
+            starts.setdefault(index, []).append(value)
+        return starts
+
     def section_at(self, address: int) -> CodeSection | None:
         index = bisect_right(self._by_address, address, key=lambda section: section.address) - 1
         found = self._by_address[index] if index >= 0 else None

@@ -58,7 +58,12 @@ def disassemble(cubin: Cubin, sections: list[CodeSection]) -> str:
     return _run(image, code_bytes, flags)
 
 
-def _run(image: bytearray, code_bytes: int, flags: list[str]) -> str:
+def disassemble_raw(target: str, code: bytes) -> str:
+    """Instructions with no image around them. Branch targets are printed as offsets."""
+    return _run(code, len(code), ["--binary", target.replace("sm_", "SM"), "--no-dataflow"])
+
+
+def _run(image: bytes | bytearray, code_bytes: int, flags: list[str]) -> str:
     cpu_seconds = round(_START_CPU_SECONDS + code_bytes / _CODE_BYTES_A_SECOND + len(image) / _IMAGE_BYTES_A_SECOND)
     deadline = cpu_seconds * _CLOCK_SECONDS_A_CPU_SECOND
     memory = _START_MEMORY + 100 * code_bytes + 16 * len(image)

@@ -17,6 +17,7 @@ from hangscope._sass.screen import may_spin
 from hangscope._scan import fatbin
 from hangscope._scan.budget import Budget
 from hangscope._scan.copies import add_copies, originals_of_copies
+from hangscope._scan.distinct import read_by_distinct_words
 from hangscope._scan.hoisted import idle_loops
 from hangscope._scan.images import reader
 from hangscope._scan.model import Filters, FunctionResult, Job, Outcome, Record
@@ -82,7 +83,10 @@ def _with_callees(cubin: Cubin, sections: list[CodeSection]) -> Library:
         fresh = [section for section in cubin.referred_to_by(pending.pop()) if section not in wanted]
         wanted.update(dict.fromkeys(fresh))
         pending += fresh
-    functions = list(parse_listing(disassemble(cubin, list(wanted)).splitlines())) if wanted else []
+    read = read_by_distinct_words(cubin, list(wanted))
+    functions = list(read.values())
+    if rest := [section for section in wanted if section not in read]:
+        functions += parse_listing(disassemble(cubin, rest).splitlines())
     for function in functions:
         function.architecture = cubin.architecture
     return Library(functions)
