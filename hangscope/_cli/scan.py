@@ -4,8 +4,10 @@ import argparse
 import json
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 
 from hangscope._errors import HangscopeError
@@ -31,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--jobs", metavar="N", type=_count, help="worker processes (default: one for each core)")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
-    parser.add_argument("--exit-code", action="store_true", help="exit with 3 if there is a warning not accepted")
+    parser.add_argument(
+        "--exit-code", action="store_true", help="exit with 3 if there is a warning that the baseline does not list"
+    )
     parser.add_argument("--baseline", metavar="FILE", type=Path, help="accept the warnings that this file lists")
     parser.add_argument("--write-baseline", metavar="FILE", type=Path, help="accept every warning, and list them here")
 
@@ -86,15 +90,25 @@ def _count(text: str) -> int:
 @contextmanager
 def _progress_bar() -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console
-    from rich.progress import Progress, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.fields[left]}")
+    is_hidden, start = not sys.stderr.isatty(), time.monotonic()
     # No refreshing thread, as the workers are forked.
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), TextColumn("left,"), TimeElapsedColumn(), TextColumn("so far")
-    is_hidden = not sys.stderr.isatty()
-    # Jobs end seconds apart, so the time left is judged from minutes.
     with Progress(
-        *columns, console=console, transient=True, auto_refresh=False, disable=is_hidden, speed_estimate_period=600
+        "Scanning", *columns, console=Console(stderr=True), transient=True, auto_refresh=False, disable=is_hidden
     ) as bar:
-        task = bar.add_task("Scanning", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
+        task = bar.add_task("", total=None, left="")
+
+        def show(done: int, total: int) -> None:
+            left = _time_left(done, total, time.monotonic() - start)
+            bar.update(task, completed=done, total=total, left=left, refresh=True)
+
+        yield show
+
+
+def _time_left(done: int, total: int, elapsed: float) -> str:
+    """Judged from the start. Long jobs end in bunches, so the pace between two of them says little."""
+    if not done:
+        return "so far"
+    return f"so far, about {timedelta(seconds=round(elapsed * (total - done) / done))} left"

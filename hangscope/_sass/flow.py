@@ -100,6 +100,7 @@ class Flow:
         self.block_of = [block for block in self.blocks for _ in block.instructions]
         _find_dominators(self.blocks)
         self.loops = _find_loops(self.blocks)
+        del self._find  # it would keep the whole image alive
 
     def _discover(self) -> Block:
         made: dict[tuple[Place, Calls], Block] = {}

@@ -9,6 +9,7 @@ import pytest
 import toolchain
 from toolchain import hangscope, hangscope_json
 
+from hangscope._cli.scan import _time_left
 from hangscope._sass import nvdisasm
 
 SOURCE = toolchain.ROOT / "tests/scan/program.cu"
@@ -188,3 +189,8 @@ def test_progress_shows_only_on_a_terminal(cubin):
     assert b"Scanning" in os.read(ours, 4096)
     assert "Scanning" not in output
     os.close(ours)
+
+
+def test_the_time_left_is_judged_from_the_start():
+    assert _time_left(0, 100, 50) == "so far"
+    assert _time_left(4, 100, 100) == "so far, about 0:40:00 left"
