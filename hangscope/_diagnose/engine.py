@@ -60,9 +60,11 @@ def _judge(analysis: _Analysis, lacks: frozenset[Premise]) -> list[Finding]:
     blame = Blame(analysis.graph)
     findings: list[Finding] = []
     for root in find_roots(blame):
-        doubt = {Premise.NOT_JUST_RELEASED} if _may_be_on_its_way(analysis, root) else set()
+        # Further runs would cost as much as the rest of the diagnosis, and add nothing to what its decoder says.
+        is_decoded = bool(root.words) and polls_only_outside_words(root.launch.grid.name)
+        doubt = {Premise.NOT_JUST_RELEASED} if not is_decoded and _may_be_on_its_way(analysis, root) else set()
         own, *victims = findings_for(root, blame, lacks | lacks_of(root) | doubt)
-        own.what_if = _what_if(analysis, root)
+        own.what_if = None if is_decoded else _what_if(analysis, root)
         _log.info("%s in %s lacks: %s", own.cause, own.kernel, ", ".join(own.lacks) or "nothing")
         findings += (own, *victims)
     return sorted(findings, key=lambda finding: finding.victim)
@@ -97,8 +99,6 @@ def _may_be_on_its_way(analysis: _Analysis, root: Root) -> bool:
 
 
 def _what_if(analysis: _Analysis, root: Root) -> WhatIf | None:
-    if polls_only_outside_words(root.launch.grid.name):  # its decoder names the awaited step, at far less cost
-        return None
     changes = [change for stuck in root.words if (change := _awaited(stuck.word))]
     if not changes or len(changes) < len(root.words):
         return None

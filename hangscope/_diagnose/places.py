@@ -31,10 +31,10 @@ def _written_at(kernel: Kernel, site: int) -> int:
         return site
     earlier = block.dominator
     for _ in range(_BLOCKS_TO_THE_FIRST_TRY):
-        if not earlier:
+        if not earlier or earlier in earlier.successors:
             break
-        tries = [at for at in earlier.sites if kernel.instruction(at).text == retries[0].text]
-        if tries:
+        tries = [at for at in earlier.sites if "TRYWAIT" in kernel.instruction(at).modifiers]
+        if tries and kernel.instruction(tries[-1]).memory_operand == retries[0].memory_operand:
             return tries[-1]
         earlier = earlier.dominator
     return site

@@ -74,15 +74,21 @@ def _adds_to_its_word(store: Access) -> bool:
 
 def allocation_request(party: Party) -> tuple[Loop, int] | None:
     """The loop in which the party asks again and again for a resource of its SM, and the site that asks."""
-    loop = party.position.block.loop if party.position else None
-    if not party.position or not loop or sum(len(block.sites) for block in loop.body) > _LONGEST_RETRY:
+    position = party.position
+    loop = position.block.loop if position else None
+    site = _request_in(position.kernel, loop) if position and loop else None
+    if not position or not loop or site is None:
         return None
-    sites = sorted(site for block in loop.body for site in block.sites)
     # A warp sync inside the loop is passed on every turn.
-    is_at_its_sync = party.state is State.WARP_SYNC and party.position.sync_site in sites
-    if party.state is not State.RUNNING and not is_at_its_sync:
-        return None
-    return next(((loop, site) for site in sites if resource_asked_by(party.position.kernel.instruction(site))), None)
+    is_at_its_sync = party.state is State.WARP_SYNC and any(position.sync_site in block.sites for block in loop.body)
+    return (loop, site) if party.state is State.RUNNING or is_at_its_sync else None
+
+
+@lru_cache(maxsize=1024)
+def _request_in(kernel: Kernel, loop: Loop) -> int | None:
+    sites = sorted(site for block in loop.body for site in block.sites)
+    requests = (site for site in sites if resource_asked_by(kernel.instruction(site)))
+    return next(requests, None) if len(sites) <= _LONGEST_RETRY else None
 
 
 class _Outlook:
