@@ -54,7 +54,7 @@ def report(
     kernel_log = read_kernel_log(arguments.kernel_log)
     opened = with_kernel_log(inputs, kernel_log)
     # Opening a core starts nvdisasm, which then runs while the engine and the templates load.
-    inputs = chain(list(islice(opened, 1)), opened)
+    inputs = chain(iter(list(islice(opened, 1))), opened)  # the list itself would keep that capture to the end
     inputs, for_bundle = tee(inputs) if arguments.bundle else (inputs, iter(()))
     from hangscope._report.document import build_document
     from hangscope._report.templating import load_templates
