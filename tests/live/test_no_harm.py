@@ -45,6 +45,19 @@ def test_a_driver_that_always_refuses(trial):
     assert trial.attach() == 1 and "refused the attach" in trial.text("errors")
 
 
+def test_a_driver_that_answers_after_cuda_gdb_has_said_that_it_failed(trial_on):
+    trial = trial_on("13.2", "new")
+    hold = trial.folder / "hold"
+    hold.touch()
+    trial.start_target(HOLD_ATTACH=str(hold))
+    hangscope = trial.start_attach()
+    assert trial.read_line(60) == "attaching"
+    time.sleep(9)
+    hold.unlink()
+    assert hangscope.wait() == 0 and trial.causes()[0] == "lost-increment"
+    trial.require_unharmed()
+
+
 def test_an_unknown_error_is_quoted_without_waiting_for_the_timeout(trial):
     trial.variables["STAND_IN_ERROR"] = "1"
     trial.start_target()

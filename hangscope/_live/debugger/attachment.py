@@ -117,9 +117,9 @@ class Attachment:
             raise failures.silent_failure(self.pid, session.messages)
 
     def _has_given_up(self) -> bool:
-        """cuda-gdb 13 also says that it has given up on a process without CUDA, and then goes on."""
-        idle_phase = self.session.notices.get("idle")
-        return idle_phase is not None and (idle_phase == Phase.GAVE_UP.value or self._failure() is not None)
+        """cuda-gdb 13 also says that it has given up on a slow driver, or a process without CUDA, and then goes on."""
+        notices = self.session.notices
+        return "unanswered" in notices or ("idle" in notices and self._failure() is not None)
 
     def _failure(self) -> HangscopeError | None:
         if (threads := self.session.notices.get("unstoppable")) is not None:

@@ -19,6 +19,7 @@ _IDLE_AFTER = 1.0
 _DROP_SEIZE_AFTER = 2.0
 _HANG_UP_AFTER = 6.0  # longer than its own wait for the driver's back end
 _TERMINATE_AFTER = 12.0
+_GIVE_UP_ON_THE_DRIVER_AFTER = 15.0
 _KILL_UNATTACHED_AFTER = 18.0
 _KILL_AFTER = 60.0
 
@@ -82,6 +83,8 @@ class Keeper:
         self._helper.help(threads)
         if course.phase.may_end_debugger and course.idle_seconds > _IDLE_AFTER:
             self._tell("idle", course.phase.value)
+        if course.phase is Phase.GAVE_UP and course.idle_seconds > _GIVE_UP_ON_THE_DRIVER_AFTER:
+            self._tell("unanswered", course.phase.value)
         # Not at once: the new program's loader is then passing a breakpoint, and would be left inside it.
         if course.phase is Phase.REPLACED and course.idle_seconds > _IDLE_AFTER:
             self._kill()

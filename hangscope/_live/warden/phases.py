@@ -11,7 +11,7 @@ class Phase(Enum):
     RUNNING = "running"  # it runs with breakpoints in its code, while the driver attaches or cleans up
     REFUSED = "refused"  # the driver said "not now"; it runs until a signal stops it for the next try
     HELD = "held"  # it is stopped, and cuda-gdb is between two steps
-    GAVE_UP = "gave-up"  # cuda-gdb 13 has dropped the attach, and may never read a command again
+    GAVE_UP = "gave-up"  # cuda-gdb 13 has waited 5 s for the driver, and reads no command unless that still answers
     READY = "ready"  # cuda-gdb takes commands, and the target is stopped unless ptrace was refused
     REPLACED = "replaced"  # it has called exec, which leaves no driver to detach from
     DETACHED = "detached"
