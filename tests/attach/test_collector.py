@@ -40,7 +40,8 @@ def comparable(grid):
     ],
     ids=str,
 )
-def test_it_reads_what_the_core_holds(version, case):
+def test_it_reads_what_the_core_holds(version, case, monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.perturb=128")  # unset memory shows
     native = open_snapshot(core(*case))
     with open_core_via_cuda_gdb(core(*case), cuda_gdb(version)) as ours:
         record_baseline(ours)

@@ -150,14 +150,20 @@ class Attachment:
         has_ended = session.hang_up(_DETACH_SECONDS)
         session.close()
         if not has_ended:
-            state = "paused" if any(thread.state == HELD for thread in read_threads(self.pid)) else "running"
-            return (
-                f"cuda-gdb (process {tracer_of(self.pid) or 'unknown'}) is busy and still attached; the target is "
-                f"{state}. Process {session.process.pid} stays behind, and releases the target as soon as that is "
-                "safe. Killing either can kill the target."
-            )
+            return self._still_attached()
         _wardens.discard(session.process)
         return self._aftermath()
+
+    def _still_attached(self) -> str:
+        state = "paused" if any(thread.state == HELD for thread in read_threads(self.pid)) else "running"
+        warning = (
+            f"cuda-gdb (process {tracer_of(self.pid) or 'unknown'}) is busy and still attached; the target is {state}. "
+            f"Process {self.session.process.pid} stays behind, and releases the target as soon as that is safe. "
+            "Killing either can kill the target."
+        )
+        if "drains" in self.session.notices:
+            return f"{warning} The target gets signals faster than cuda-gdb handles them: stop whatever sends them."
+        return warning
 
     def _aftermath(self) -> str | None:
         notices = self.session.notices

@@ -13,7 +13,8 @@ from hangscope._snapshot.model import WARP_SIZE, Cta, Dim3, Registers, Snapshot,
 _PAGE_BYTES = {"global": 1024, "shared": 256}
 _MAX_READ_BYTES = 2**20
 _MAX_FRAMES = 64
-_REGISTER = re.compile(r"(U?[RP])(\d+)")
+# No uniform predicates: cuda-gdb 12.4 to 13.2 can answer for them from uninitialised memory.
+_REGISTER = re.compile(r"(U?R|P)(\d+)")
 _REGISTER_VALUE = re.compile(r'number="(\d+)",value="0x([0-9a-f]+)"')
 # setmaxnreg lets a warp of such a kernel hold more registers than the kernel declares.
 _FEWEST_REGISTERS_TO_REALLOCATE, _FIRST_ARCHITECTURE_TO_REALLOCATE = 64, 90
@@ -77,7 +78,7 @@ class DebuggerSource:
             count, architecture = grid.registers_per_thread or 255, self._snapshot.device_of(grid).architecture or 0
             if count >= _FEWEST_REGISTERS_TO_REALLOCATE and architecture >= _FIRST_ARCHITECTURE_TO_REALLOCATE:
                 count = 255
-            limits = {"R": count, "P": 7, "UR": 255 if architecture >= 100 else 63, "UP": 7}
+            limits = {"R": count, "P": 7, "UR": 255 if architecture >= 100 else 63}
             self._register_names[thread.grid] = {
                 number: name
                 for number, name in enumerate(reply.payload.get("register-names", []))

@@ -81,6 +81,8 @@ class Keeper:
         if traced:
             self._stop_is_theirs = self._was_suspended or bool(traced[0].sent_to_process & _STOP_SIGNALS)
         self._helper.help(threads)
+        if self._helper.drains:
+            self._tell("drains", self._helper.drains)
         if course.phase.may_end_debugger and course.idle_seconds > _IDLE_AFTER:
             self._tell("idle", course.phase.value)
         if course.phase is Phase.GAVE_UP and course.idle_seconds > _GIVE_UP_ON_THE_DRIVER_AFTER:
@@ -169,9 +171,7 @@ class Keeper:
             time.sleep(_TICK_SECONDS)
             self._relay()
         self._tell("freed", course.entered_at if course.phase is Phase.DETACHED else time.monotonic())
-        if self._helper.drains:  # its own SIGSTOPs cannot be told from another's
-            self._tell("drains", self._helper.drains)
-        elif course.has_seen_a_stop:
+        if course.has_seen_a_stop and not self._helper.drains:  # a drain's SIGSTOPs cannot be told from another's
             self._tell("suspension", "seen")
         if course.phase not in (Phase.STARTING, Phase.DETACHED):
             if not self._stop_is_theirs and repair.cancel_stop(self._pid):
