@@ -4,12 +4,14 @@ import os
 import signal
 import subprocess
 import threading
+import time
 
 import pytest
 from attach.targets import wait_for
 from toolchain import HANGSCOPE, cuda_gdb
 
 from hangscope._live.debugger import attach_failure, capture_process, wait_until_released
+from hangscope._live.debugger.session import Session, SessionError
 from hangscope._read.files import open_snapshot
 
 
@@ -91,3 +93,15 @@ def test_a_driver_that_never_finishes_its_attach_is_left(start, path, hold):
     code = target.code()
     snapshot = capture_process(target.pid, path, analyse=print, cuda_gdb=cuda_gdb("13.2"), deadline=2)
     assert "time ran out" in str(attach_failure(snapshot)) and target.tracer() == 0 and target.code() == code
+
+
+@pytest.mark.parametrize(("notice", "blames_signals"), [('drains="1"', True), ('debugger="1"', False)])
+def test_a_timeout_blames_signals_only_if_the_warden_held_some_back(notice, blames_signals):
+    warden = f"echo '=warden,{notice}'; read command; echo 1^done; read command"
+    session = Session(["sh", "-c", warden], ends_at=time.monotonic() + 60)
+    with session.process:
+        session.ask("-gdb-version")
+        session.ends_at = 0
+        with pytest.raises(SessionError, match="the time ran out") as raised:
+            session.check()
+    assert ("stop whatever sends them" in raised.value.remedy) == blames_signals

@@ -156,21 +156,18 @@ class Attachment:
 
     def _still_attached(self) -> str:
         state = "paused" if any(thread.state == HELD for thread in read_threads(self.pid)) else "running"
-        warning = (
+        return (
             f"cuda-gdb (process {tracer_of(self.pid) or 'unknown'}) is busy and still attached; the target is {state}. "
             f"Process {self.session.process.pid} stays behind, and releases the target as soon as that is safe. "
-            "Killing either can kill the target."
-        )
-        if "drains" in self.session.notices:
-            return f"{warning} The target gets signals faster than cuda-gdb handles them: stop whatever sends them."
-        return warning
+            f"Killing either can kill the target. {self.session.advice_on_signals}"
+        ).strip()
 
     def _aftermath(self) -> str | None:
         notices = self.session.notices
         if not is_alive(self.pid):
             return f"Process {self.pid} ended during the capture."
         if self.stopped_every_thread and notices.get("phase") not in (Phase.DETACHED.value, Phase.REPLACED.value):
-            return "cuda-gdb ended without detaching, so check that the process still works."
+            return "cuda-gdb ended without detaching, so the GPU may stay suspended. Check that the process works."
         if "skipped" in notices:
             return (
                 "A kernel has faulted, which ends its CUDA context, and cuda-gdb would kill the process rather than "

@@ -85,6 +85,12 @@ class Session:
     def seconds_left(self) -> float:
         return self.ends_at - time.monotonic()
 
+    @property
+    def advice_on_signals(self) -> str:
+        """Empty, unless the warden has had to hold the target's signals back."""
+        advice = "The target gets signals faster than cuda-gdb handles them: stop whatever sends them."
+        return advice if "drains" in self.notices else ""
+
     def ask(self, command: str) -> Reply:
         return self.ask_all([command])[0]
 
@@ -142,7 +148,8 @@ class Session:
             detail = f" ({(crash or said[-1:])[0][:300]})" if said else ""
             raise SessionError(f"cuda-gdb ended unexpectedly{detail}", "Try another version with --cuda-gdb.")
         if self.seconds_left <= 0:
-            raise SessionError("the time ran out", "Allow more with --timeout (--capture-timeout for run and watch).")
+            remedy = "Allow more with --timeout (--capture-timeout for run and watch)."
+            raise SessionError("the time ran out", f"{self.advice_on_signals} {remedy}".strip())
 
     def _receive(self) -> None:
         if self._output_ended:
