@@ -2,7 +2,6 @@
 
 import os
 import threading
-from pathlib import Path
 
 from watch.jobs import until
 
@@ -39,12 +38,12 @@ def test_no_more_routes_run_at_once_than_allowed(tmp_path):
 
 def test_the_output_of_a_route_does_not_break_when_hangscope_is_killed(bench):
     (bench.folder / "ssh").write_text(
-        "#!/bin/sh\ntouch started; cat\nhead -c 1000000 /dev/zero && head -c 1000000 /dev/zero >&2\necho $? >status\n"
+        "#!/bin/sh\necho 'hangscope north ready 0 A'; read go && touch started; cat\n"
+        "head -c 1000000 /dev/zero && head -c 1000000 /dev/zero >&2\necho $? >status\n"
     )
     (bench.folder / "ssh").chmod(0o755)
     command = bench.hangscope("attach", "--hosts", "north", PATH=f"{bench.folder}:{os.environ['PATH']}")
     until((bench.folder / "started").exists)
-    until(lambda: len(Path(f"/proc/{command.pid}/task/{command.pid}/children").read_text().split()) == 2)
     command.end()
     status = bench.folder / "status"
     assert until(lambda: status.exists() and status.read_text()) == "0\n"
