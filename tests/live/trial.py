@@ -129,7 +129,16 @@ class Trial:
         """Those that still run."""
         return [pid for pid in self.started_debuggers() if f"attach {self.pid}" in read_file(f"/proc/{pid}/cmdline")]
 
+    def _has_warden(self):
+        """One that has yet to start its cuda-gdb will still attach, though hangscope is gone."""
+        return any(
+            f'"attach {self.pid}"' in read_file(process / "cmdline")
+            and str(self.folder) in read_file(process / "environ")
+            for process in Path("/proc").glob("[0-9]*")
+        )
+
     def _damage(self, stays_stopped):
+        has_warden = self._has_warden()  # first, since nothing changes the target once it has ended
         assert is_running(self.pid), f"the target died (status {self.job.wait(5)})"
         states = self.thread_values("State")
         complaints = {
@@ -138,6 +147,7 @@ class Trial:
             "the target is no longer stopped": stays_stopped and states != {"T"},
             "the GPU is left suspended": self._state()[1],
             "a cuda-gdb is left": self.debuggers(),
+            "a warden is left": has_warden,
             "a breakpoint is left in the target": code_of(self.pid) != self._code,
         }
         return [complaint for complaint, applies in complaints.items() if applies]
@@ -153,4 +163,4 @@ class Trial:
         with suppress(BrokenPipeError):
             self.job.stdin.write(b"\n")
         wait_for(lambda: self.read_line(0.1) == "alive" or not is_running(self.pid))
-        assert not self._damage(stays_stopped=False)
+        assert not (damage := self._damage(stays_stopped=False)), f"once it had been free: {damage}"
